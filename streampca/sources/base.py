@@ -1,0 +1,130 @@
+"""What every reader provides."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.errors import DataError
+from streampca.features import Features
+
+PART_BYTES = 16 * 2**20
+MAX_FEATURES = 50_000_000
+MAX_CHUNK_BYTES = 4 * 2**30
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to take from an input. The first six fields are the user's options of those names."""
+
+    dataset: str | None = None
+    columns: tuple[str, ...] | None = None
+    exclude: tuple[str, ...] = ()
+    id_column: str | None = None
+    sample_axis: int = 0
+    weights: str | None = None
+    # The features of the first input, or of the model. A table must read columns of these names
+    # as numbers, whatever they look like. Reordering and refusing are done by the caller.
+    expected: Features | None = None
+    # Set when `expected` comes from a model, so that other columns need not be read or judged.
+    frozen: bool = False
+    # Where a reader may keep unlinked temporary files; None for the system's default.
+    scratch: Path | None = None
+
+
+class Block(NamedTuple):
+    """Consecutive rows. The reader may reuse the arrays for its next block; callers only read.
+
+    `values` is rows × features in the source's dtype: a C-contiguous array, or a scipy CSR array
+    without duplicate entries. Missing values are NaN.
+    """
+
+    values: Any
+    ids: NDArray[Any] | None = None
+    weights: NDArray[Any] | None = None
+
+
+class Part(NamedTuple):
+    """A stretch of a source that can be read on its own.
+
+    `start` and `stop` are in units of the reader's choosing: rows, row groups or bytes.
+    `rows` is exact where the source knows `n_rows`, and otherwise an estimate.
+    """
+
+    start: int
+    stop: int
+    rows: int
+
+
+class Source(ABC):
+    """A picklable description of rows. It holds no open file, and threads may share it."""
+
+    name: str
+    """The input as messages name it, free of credentials."""
+    features: Features
+    dtype: np.dtype[Any]
+    """Of the blocks: boolean, integer or floating, in native byte order."""
+    n_rows: int | None
+    """None where only reading can tell."""
+    id_dtype: np.dtype[Any] | None = None
+    """Of the blocks' ids, if any: a number, datetime64 or StringDType."""
+    notes: tuple[str, ...] = ()
+    """What the user should be told, such as the columns that were left out."""
+    rereadable: bool = True
+    """False for a stream, which has one part that can be read once."""
+
+    @abstractmethod
+    def parts(self) -> Sequence[Part]:
+        """The parts in row order, fixed by the input's layout alone, of about PART_BYTES each."""
+
+    @abstractmethod
+    def blocks(self, part: Part, rows: int) -> Iterator[Block]:
+        """The rows of a part, in order, at most `rows` at a time.
+
+        Runs on the calling thread, one per core. A damaged input raises DataError.
+        """
+
+    def reader_bytes(self, rows: int) -> int:
+        """The most memory that one call of `blocks` holds, the block included."""
+        return rows * self.features.count * self.dtype.itemsize
+
+    def feature_array(self, name: str) -> NDArray[Any]:
+        """Another array of the input with a value for each feature, flattened as they are."""
+        raise DataError(f"{self.name} holds no other arrays, so it has none named {name!r}.")
+
+    def place(self, row: int, column: int | None = None) -> str:
+        """A row or a cell as a message names it."""
+        cell = "" if column is None else f", {self.features.label(column)}"
+        return f"{self.name}, row {row}{cell} (counting from 0)"
+
+    def describe(self) -> dict[str, Any]:
+        """JSON facts for `info`: the format, its layout, and what else the input holds."""
+        return {}
+
+
+def row_parts(n_rows: int, row_bytes: int, chunk_rows: int = 1) -> list[Part]:
+    """Parts counted in rows, which never divide a chunk."""
+    step = max(1, PART_BYTES // max(1, row_bytes * chunk_rows)) * chunk_rows
+    return [
+        Part(start, min(start + step, n_rows), min(step, n_rows - start))
+        for start in range(0, n_rows, step)
+    ]
+
+
+def real_dtype(dtype: np.dtype[Any], name: str) -> np.dtype[Any]:
+    """The dtype in which to hand over values stored as `dtype`, which must be real numbers."""
+    if dtype.kind == "c":
+        raise DataError(
+            f"{name} holds complex numbers, and PCA here needs real ones. "
+            "Save the real and imaginary parts as separate columns."
+        )
+    if dtype.kind not in "biuf":
+        held = "text" if dtype.kind in "SUT" else f"values of type {dtype}"
+        raise DataError(f"{name} holds {held}, not numbers. Give an array of real numbers.")
+    return np.dtype(np.float64 if dtype.itemsize > 8 else dtype.str).newbyteorder("=")
