@@ -74,6 +74,10 @@ class Source(ABC):
     """None where only reading can tell."""
     id_dtype: np.dtype[Any] | None = None
     """Of the blocks' ids, if any: a number, datetime64 or StringDType."""
+    id_name: str | None = None
+    """What the input calls its ids."""
+    selects_columns: bool = False
+    """Whether the reader itself applies the request's `columns`, `exclude` and `id_column`."""
     notes: tuple[str, ...] = ()
     """What the user should be told, such as the columns that were left out."""
     rereadable: bool = True
