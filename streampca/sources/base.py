@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from streampca.errors import DataError
 from streampca.features import Features
+from streampca.location import Location
 
 PART_BYTES = 16 * 2**20
 MAX_FEATURES = 50_000_000
@@ -82,6 +83,8 @@ class Source(ABC):
     """What the user should be told, such as the columns that were left out."""
     rereadable: bool = True
     """False for a stream, which has one part that can be read once."""
+    location: Location | None = None
+    """The file or store that was opened; None for an object or a stream."""
 
     @abstractmethod
     def parts(self) -> Sequence[Part]:

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable
+from functools import cache
 from importlib import import_module
 from types import ModuleType
-from typing import Any
+from typing import IO, Any
 
 from streampca.errors import DataError
 from streampca.location import Location
@@ -51,6 +52,7 @@ _OBJECTS = {
 }
 
 
+@cache
 def _reader(module: str) -> ModuleType:
     return import_module(f"streampca.sources.{module}")
 
@@ -58,6 +60,16 @@ def _reader(module: str) -> ModuleType:
 def open_file(location: Location, request: Request) -> Source:
     """The source for one file or zarr store."""
     return _reader(_container(location)).open_file(location, request)
+
+
+def open_stream(file: IO[bytes], name: str, request: Request) -> Source:
+    """The source for standard input or a pipe."""
+    return _reader("csv").open_stream(file, name, request)
+
+
+def grid_reader() -> ModuleType:
+    """The reader for arrays that follow the CF conventions, in any container."""
+    return _reader("netcdf")
 
 
 def layout_reader(root: Any) -> ModuleType | None:

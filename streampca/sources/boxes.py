@@ -1,0 +1,91 @@
+"""Copying boxes of arrays: across layouts, and through a temporary file."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.errors import BudgetError
+
+Fill = Callable[[tuple[int, ...], NDArray[Any]], None]
+"""`fill(corner, out)` copies the box at `corner` into `out`, C-contiguous in the stored dtype."""
+
+_TILE_COLUMNS = 64
+
+
+def box_slices(corner: tuple[int, ...], shape: tuple[int, ...]) -> tuple[slice, ...]:
+    return tuple(slice(first, first + size) for first, size in zip(corner, shape, strict=True))
+
+
+def bytes_of(array: NDArray[Any]) -> memoryview:
+    """The memory of a C-contiguous array."""
+    return array.reshape(-1).view(np.uint8).data
+
+
+def copy_tiled(target: NDArray[Any], values: NDArray[Any]) -> None:
+    """`target[...] = values`, in strips that stay in cache where the copy transposes."""
+    width = values.shape[-1]
+    transposes = abs(values.strides[-1]) > abs(values.strides[0])
+    step = _TILE_COLUMNS if transposes and values.size >= 64 * width else width
+    with np.errstate(over="ignore"):  # A long double beyond float64 is reported as infinite.
+        for first in range(0, width, step):
+            target[..., first : first + step] = values[..., first : first + step]
+
+
+@contextmanager
+def spooled(
+    fill: Fill,
+    corner: tuple[int, ...],
+    shape: tuple[int, ...],
+    chunks: tuple[int, ...],
+    dtype: np.dtype[Any],
+    axis: int,
+    scratch: Path | None,
+    name: str,
+) -> Iterator[Fill]:
+    """Decode a band of chunks too large for memory into a file, and fill its slabs from there.
+
+    The band is one chunk deep along `axis`, and slabs span its other axes. Without the file,
+    every slab would decode every chunk again.
+    """
+
+    def pieces() -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
+        for origin in itertools.product(*map(range, itertools.repeat(0), shape, chunks)):
+            yield (
+                origin,
+                tuple(min(c, n - o) for o, n, c in zip(origin, shape, chunks, strict=True)),
+            )
+
+    def fill_slab(slab_corner: tuple[int, ...], out: NDArray[Any]) -> None:
+        offset = 0
+        for origin, extent in pieces():
+            across = (*extent[:axis], out.shape[axis], *extent[axis + 1 :])
+            target = np.moveaxis(out[box_slices(origin, across)], axis, 0)
+            rows = buffer[: target.size].reshape(target.shape)
+            file.seek(offset + (slab_corner[axis] - corner[axis]) * rows[:1].nbytes)
+            file.readinto(bytes_of(rows))
+            target[...] = rows
+            offset += math.prod(extent) * dtype.itemsize
+
+    buffer = np.empty(math.prod(chunks), dtype)
+    try:
+        with tempfile.TemporaryFile(dir=scratch) as file:
+            for origin, extent in pieces():
+                chunk = buffer[: math.prod(extent)].reshape(extent)
+                fill(tuple(a + b for a, b in zip(corner, origin, strict=True)), chunk)
+                file.write(bytes_of(np.ascontiguousarray(np.moveaxis(chunk, axis, 0))))
+            yield fill_slab
+    except OSError as error:
+        raise BudgetError(
+            f"The chunks of {name} span so many rows that they are decoded into a temporary file "
+            f"of {math.prod(shape) * dtype.itemsize:,} bytes, which failed: {error.strerror}. "
+            "Give --scratch a directory with that much room."
+        ) from None
