@@ -116,8 +116,8 @@ class Library(Storage):
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    chunks: tuple[int, ...] | None
-    filters: tuple[int, ...]
+    chunks: tuple[int, ...] | None = None
+    filters: tuple[int, ...] = ()
 
     @contextmanager
     def open(self) -> Iterator[Fill]:
