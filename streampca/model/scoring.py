@@ -1,0 +1,142 @@
+"""From rows to scores and back, a block at a time."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streampca.model.model import Model
+from streampca.summaries.base import Array
+from streampca.summaries.centring import Workspace
+from streampca.summaries.panels import add_product
+from streampca.summaries.projector import Projected, Projector, sum_of_squares
+
+DIAGNOSTICS = ("reconstruction_error", "hotelling_t2", "log_likelihood")
+# Float32 products keep about four digits of a score whose variance is this share of the total.
+_FLOAT32_SHARE = 1e-6
+# Below this dropped share, an error taken as a difference of squares has too few digits.
+_DIFFERENCE_SHARE = 1e-4
+
+
+class Scored(NamedTuple):
+    """Unwhitened scores, and sums of squares over the block."""
+
+    coordinates: Array
+    squares: float
+    # Of the reconstruction error, in the input's units.
+    error: float
+    diagnostics: dict[str, Array]
+
+
+def default_scores_dtype(input_dtype: Any) -> str:
+    return "float64" if np.dtype(input_dtype) == np.float64 else "float32"
+
+
+def product_dtype(model: Model, input_dtype: Any) -> np.dtype[Any]:
+    """float32 where it holds the input exactly and resolves every score; else float64."""
+    sizes = np.concatenate([model.feature_variance, model.multipliers**2, [model.total_variance]])
+    sizes = sizes[sizes > 0]
+    in_range = not len(sizes) or (sizes.min() > 1e-28 and sizes.max() < 1e24)
+    resolves = model.explained_variance.min() >= _FLOAT32_SHARE * model.total_variance
+    suits = in_range and resolves and np.can_cast(input_dtype, np.float32)
+    return np.dtype(np.float32 if suits else np.float64)
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """What of a model the scoring of rows needs. Rows must be zero at absent features."""
+
+    projector: Projector
+    variances: Array
+    noise_variance: float
+    log_normaliser: float
+    # None if the prepared rows are already in the input's units.
+    inverse: Array | None
+    weightless: Array
+    forms_residuals: bool
+    diagnostics: bool
+
+    @classmethod
+    def of(cls, model: Model, dtype: np.dtype[Any], *, diagnostics: bool = False) -> Scorer:
+        projector = Projector.onto(
+            model.directions(dtype),
+            np.nan_to_num(model.mean),
+            model.multipliers,
+            model.feature_variance,
+            dtype,
+        )
+        rescaled = projector.multipliers is not None
+        little_dropped = model.dropped_variance < _DIFFERENCE_SHARE * model.total_variance
+        return cls(
+            projector,
+            model.explained_variance,
+            model.noise_variance,
+            _log_normaliser(model),
+            model.inverse_multipliers.astype(dtype) if rescaled else None,
+            np.flatnonzero(model.multipliers == 0),
+            forms_residuals=diagnostics or rescaled or little_dropped,
+            diagnostics=diagnostics,
+        )
+
+    def score(self, values: Array, workspace: Workspace) -> Scored:
+        projected = self.projector.project(values, workspace)
+        rows, coordinates, squares = projected
+        if not self.forms_residuals:
+            return Scored(coordinates, squares, squares - sum_of_squares(coordinates), {})
+        add_product(rows, -coordinates, self.projector.directions)
+        diagnostics = self._gaussian(projected) if self.diagnostics else {}
+        if self.inverse is not None:
+            rows *= self.inverse
+            weightless = self.weightless
+            rows[:, weightless] = values[:, weightless] - self.projector.centre[weightless]
+        if self.diagnostics:
+            diagnostics["reconstruction_error"] = np.vecdot(rows, rows)
+        return Scored(coordinates, squares, sum_of_squares(rows), diagnostics)
+
+    def _gaussian(self, projected: Projected) -> dict[str, Array]:
+        residuals, coordinates, _ = projected
+        real = self.variances > 0
+        squares = np.square(coordinates, dtype=np.float64)
+        t2 = squares[:, real] @ (1 / self.variances[real])
+        outside = np.vecdot(residuals, residuals) + squares[:, ~real].sum(axis=1)
+        if self.noise_variance > 0:
+            distance = t2 + outside / self.noise_variance
+        else:
+            # The distribution is confined to a subspace, and has no density beyond it.
+            slack = 1e-10 * (squares.sum(axis=1) + self.variances.sum())
+            distance = np.where(outside > slack, np.inf, t2)
+        return {"hotelling_t2": t2, "log_likelihood": self.log_normaliser - distance / 2}
+
+
+def _log_normaliser(model: Model) -> float:
+    """Of probabilistic PCA's density, in the input's units."""
+    variances = model.explained_variance[model.explained_variance > 0]
+    log_determinant = float(np.log(2 * math.pi * variances).sum())
+    if model.noise_variance > 0:
+        dropped = int(model.present.sum()) - model.n_components
+        log_determinant += dropped * math.log(2 * math.pi * model.noise_variance)
+    multipliers = model.multipliers[model.present & (model.multipliers > 0)]
+    return float(np.log(multipliers).sum()) - log_determinant / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Rebuilder:
+    """rows = scores·patterns + mean, which is NaN at absent features."""
+
+    patterns: Array
+    mean: Array
+
+    @classmethod
+    def of(cls, model: Model, dtype: Any) -> Rebuilder:
+        patterns = model.directions() * model.inverse_multipliers
+        if model.whitening is not None:
+            patterns *= (np.sqrt(model.explained_variance) * (model.whitening > 0))[:, None]
+        return cls(patterns.astype(dtype, copy=False), model.mean.astype(dtype))
+
+    def rebuild(self, scores: Array) -> Array:
+        rows = scores.astype(self.patterns.dtype, copy=False) @ self.patterns
+        rows += self.mean
+        return rows

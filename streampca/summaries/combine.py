@@ -1,0 +1,62 @@
+"""Merging summaries of either kind."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from streampca.summaries.covariance import PRODUCT_EPSILONS, CovarianceSummary
+from streampca.summaries.panels import graded_root, inner
+from streampca.summaries.spectrum import EPSILON
+from streampca.summaries.svd import Fixed, SvdSummary
+
+PcaSummary = CovarianceSummary | SvdSummary
+
+
+def combine(earlier: PcaSummary, later: PcaSummary) -> PcaSummary:
+    """The summary of both; `earlier` may be overwritten. Fixed scales and fills must agree."""
+    if isinstance(earlier, SvdSummary) and isinstance(later, SvdSummary):
+        return earlier.merge(later)
+    factored = next((s for s in (earlier, later) if isinstance(s, SvdSummary)), None)
+    has_gaps = any(isinstance(s, CovarianceSummary) and s.gaps for s in (earlier, later))
+    if factored is None or (
+        not factored.truncated
+        and factored.fixed.multipliers is None
+        and (has_gaps or factored.precision != "qr")
+    ):
+        return as_covariance(earlier).merge(as_covariance(later))
+    return as_svd(earlier, factored).merge(as_svd(later, factored))
+
+
+def as_covariance(summary: PcaSummary) -> CovarianceSummary:
+    """Only for a factor that is neither truncated nor rescaled."""
+    if isinstance(summary, CovarianceSummary):
+        return summary
+    columns, squares = summary.factor.T, summary.moments.squares
+    # A perturbation of the factor moves the scatter by twice its geometric mean with the scatter.
+    jitter = 2 * np.sqrt(summary.jitter * squares)
+    return CovarianceSummary(
+        precision="float32" if summary.precision == "float32" else "float64",
+        complete=summary.moments,
+        scatter=inner(columns, columns),
+        rounding=summary.rounding + jitter + PRODUCT_EPSILONS * EPSILON * squares,
+        **summary.counts(),
+    )
+
+
+def as_svd(summary: PcaSummary, like: SvdSummary) -> SvdSummary:
+    if isinstance(summary, SvdSummary):
+        return summary
+    moments, factor = summary.moments, graded_root(summary.whole_scatter())
+    fixed = like.fixed if like.truncated else Fixed(fill=like.fixed.fill)
+    if fixed.multipliers is not None:
+        factor *= fixed.multipliers
+    return SvdSummary(
+        precision="qr" if like.precision == "qr" else "float64",
+        rank=like.rank if like.truncated else len(factor),
+        moments=moments,
+        factor=factor,
+        fixed=fixed,
+        jitter=np.zeros(len(factor)),
+        rounding=summary.rounding + PRODUCT_EPSILONS * EPSILON * moments.squares,
+        **summary.counts(),
+    )

@@ -1,0 +1,53 @@
+"""The leading eigenpairs of a matrix in memory, to full precision, by the cheapest route."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from streampca.summaries.base import Array
+from streampca.summaries.krylov import Krylov
+from streampca.summaries.panels import orthonormalise
+from streampca.summaries.spectrum import EPSILON
+
+# Up to here a full decomposition costs less than importing scipy.
+_SMALL = 1200
+_EXTRA_DIRECTIONS = 16
+_BLOCKS_HELD = 6
+
+
+def eigen_bytes(size: int, count: int) -> int:
+    """The memory that `leading_eigenpairs` needs beside the matrix."""
+    if size <= _SMALL:
+        return 8 * 4 * size * size
+    return 40_000_000 + 8 * size * min(2 * size, (_BLOCKS_HELD + 4) * (count + _EXTRA_DIRECTIONS))
+
+
+def leading_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
+    """Falling eigenvalues and eigenvector rows. The matrix may be overwritten."""
+    size = len(matrix)
+    if size <= _SMALL or count == 0:
+        values, vectors = np.linalg.eigh(matrix if count else matrix[:0, :0])
+        return values[::-1][:count], vectors.T[::-1][:count].reshape(count, size)
+    if count <= size // 16 and (found := _iterate(matrix, count)):
+        return found
+    from scipy.linalg import eigh
+
+    subset = (size - count, size - 1) if count <= size // 4 else None
+    values, vectors = eigh(
+        matrix.T, subset_by_index=subset, driver="evr", overwrite_a=True, check_finite=False
+    )
+    return values[::-1][:count], vectors.T[::-1][:count]
+
+
+def _iterate(matrix: Array, count: int) -> tuple[Array, Array] | None:
+    """Gives up where the spectrum is so flat that a direct solver will be quicker."""
+    size, width = len(matrix), count + _EXTRA_DIRECTIONS
+    start = np.random.default_rng(0).standard_normal((width, size))
+    krylov = Krylov(orthonormalise(start, start[:0]), _BLOCKS_HELD * width)
+    for _ in range(size // width):
+        krylov.absorb(krylov.block @ matrix)
+        residuals = np.linalg.norm(krylov.residuals[:, :count], axis=0)
+        allowed = 1e-11 * krylov.values[:count] + 4 * EPSILON * krylov.values[0]
+        if (residuals <= allowed).all() or not krylov.advance():
+            return krylov.values[:count], krylov.vectors(count)
+    return None

@@ -1,0 +1,173 @@
+"""Further reads that sharpen a truncated summary's spectrum, and estimate what error is left.
+
+Each read multiplies a block of directions by the scatter C. Rayleigh–Ritz then gives lower bounds
+on C's eigenvalues. In a frame that extends the Ritz vectors, C = [[Θ, Rᵀ], [R, D]] with R their
+residuals, so any β ≥ ‖D‖ gives upper bounds: the eigenvalues of [[Θ, Rᵀ], [R, β·I]]. Residuals
+cannot see a direction that the summary missed altogether. β does, through random probes.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from streampca.summaries.base import Array, Summary
+from streampca.summaries.centring import Workspace
+from streampca.summaries.krylov import Krylov
+from streampca.summaries.panels import (
+    add_product,
+    graded_eigh,
+    orthonormalise,
+    polish_orthonormal,
+)
+from streampca.summaries.projector import Projected, Projector
+from streampca.summaries.spectrum import Spectrum
+
+PROBES = 24
+# Once in a thousand draws, the probes hold less than this share of their due of a given direction.
+_UNLUCKY = 0.33
+
+
+@dataclass(kw_only=True, eq=False)
+class Image(Summary[tuple[Array, Array]]):
+    """A projector's directions times the scatter of its rows."""
+
+    product: Array
+    _projector: Projector | None = None
+    _workspace: Workspace = field(default_factory=Workspace)
+    _last: Projected | None = None
+
+    @classmethod
+    def empty(cls, projector: Projector, half_life: float | None = None) -> Image:
+        product = np.zeros(projector.directions.shape, projector.directions.dtype)
+        return cls(product=product, half_life=half_life, _projector=projector)
+
+    def add_and_project(self, values: Array, weights: Array | None) -> Projected:
+        """Add a block, and hand over the projection that this took."""
+        self.add(values, weights)
+        last, self._last = self._last, None
+        # Rows without weight were left out, but they too have coordinates.
+        return last if last and len(last.rows) == len(values) else self._project(values)
+
+    def settle(self) -> None:
+        self._projector, self._workspace, self._last = None, Workspace(), None
+
+    def _project(self, values: Array) -> Projected:
+        assert self._projector is not None
+        return self._projector.project(values, self._workspace)
+
+    def _prepare(self, values: Array, weights: Array | None) -> tuple[Array, Array]:
+        rows, coordinates, _ = self._last = self._project(values)
+        return rows, coordinates if weights is None else coordinates * weights[:, None]
+
+    def _commit(self, prepared: tuple[Array, Array]) -> None:
+        rows, coordinates = prepared
+        add_product(self.product, coordinates.T, rows)
+
+    def _merge(self, later: Self) -> None:
+        self.product += later.product
+
+    def _decay(self, factor: float) -> None:
+        self.product *= factor
+
+
+class Polish:
+    """Multiply `directions` by the scatter, `absorb` the product, and `advance` until content."""
+
+    def __init__(self, sketch: Spectrum, dtype: np.dtype, varying: Array, blocks: int) -> None:
+        """`varying` marks the columns that can have variance; `blocks` of directions are held."""
+        self._rank, self._dimension = len(sketch.values), int(varying.sum())
+        first = np.empty((self._rank + PROBES, len(varying)), dtype)
+        first[: self._rank] = sketch.vectors
+        probes = first[self._rank :]
+        np.random.default_rng(0).standard_normal(dtype=dtype, out=probes)
+        probes *= varying
+        self._probes = len(orthonormalise(probes, first[: self._rank]))
+        first = first[: self._rank + self._probes]
+        self._krylov = Krylov(first, blocks * len(first))
+        self._total, self._total_rounding = sketch.total, sketch.total_rounding
+        self._rounding = sketch.rounding
+        self._upper = sketch.values + sketch.truncation
+        # Outside the sketch's own directions lies only what it dropped.
+        self._outside = float(sketch.truncation.max(initial=0))
+
+    @property
+    def directions(self) -> Array:
+        return self._krylov.block
+
+    @property
+    def values(self) -> Array:
+        return self._krylov.values[: self._rank]
+
+    def absorb(self, product: Array) -> None:
+        self._krylov.absorb(product)
+        if self._krylov.steps == 1:
+            self._outside = min(self._outside, self._probed_norm())
+
+    def advance(self) -> bool:
+        return self._krylov.advance()
+
+    def shortfall(self, count: int) -> Array:
+        """How far each of the leading values may lie below the truth."""
+        values = self._krylov.values
+        outside = max(self._total + self._total_rounding - float(values.sum()), 0.0)
+        if len(values) >= self._dimension:
+            outside = 0.0
+        elif not self._krylov.restarted:
+            outside = min(outside, self._outside)
+        self._tighten(len(values), outside)
+        if self._krylov.steps > 1:
+            for locked in {count, (count + self._rank) // 2, self._rank}:
+                if locked < len(values):
+                    self._tighten(locked, self._lanczos_norm(locked))
+        return np.maximum(self._upper - self.values, 0)[:count]
+
+    def spectrum(self, count: int) -> Spectrum:
+        values = self.values[:count]
+        return Spectrum(
+            values=values,
+            vectors=polish_orthonormal(self._krylov.vectors(len(values))),
+            rounding=self._rounding[:count],
+            truncation=self.shortfall(count),
+            total=self._total,
+            rest=max(self._total - float(values.sum()), 0.0),
+            total_rounding=self._total_rounding,
+            complete=False,
+        )
+
+    def _tighten(self, locked: int, outside: float) -> None:
+        residuals = self._krylov.residuals[:, :locked]
+        padded = np.full(max(len(residuals), self._rank - locked), outside)
+        bound = np.diag(np.concatenate([self._krylov.values[:locked], padded]))
+        bound[locked : locked + len(residuals), :locked] = residuals
+        bound[:locked, locked : locked + len(residuals)] = residuals.T
+        # Further copies of β follow, as many as the space outside has dimensions.
+        upper = np.maximum(graded_eigh(bound)[0][: self._rank], outside)
+        self._upper = np.minimum(self._upper, upper)
+
+    def _probed_norm(self) -> float:
+        """β from the first read: D² is a multiple of I plus a part whose size the probes sample."""
+        if self._probes < PROBES:
+            return math.inf
+        probes = slice(self._rank, None)
+        within = self._krylov.projected[probes, probes]
+        squared = self._krylov.residual_gram[probes, probes] + within @ within
+        between = squared[np.triu_indices(PROBES, 1)]
+        spread = (self._dimension - self._rank) * float(np.linalg.norm(between))
+        spread /= math.sqrt(len(between))
+        return math.sqrt(np.trace(squared) / PROBES + spread / _UNLUCKY)
+
+    def _lanczos_norm(self, locked: int) -> float:
+        """β from later reads: a larger eigenvalue would by now have grown out of the probes.
+
+        This is the Chebyshev bound of Kuczyński and Woźniakowski, for the spectrum that remains
+        once the leading Ritz vectors are set aside.
+        """
+        values = self._krylov.values
+        dilution = math.sqrt(max(self._dimension / (_UNLUCKY * PROBES), 1))
+        growth = math.cosh(math.acosh(dilution) / (2 * self._krylov.steps - 1)) ** 2
+        lowest = max(values[-1] - float(np.linalg.norm(self._krylov.residuals, axis=0).max()), 0)
+        return float(lowest + (values[locked] - lowest) * growth)
