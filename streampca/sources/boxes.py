@@ -19,6 +19,7 @@ Fill = Callable[[tuple[int, ...], NDArray[Any]], None]
 """`fill(corner, out)` copies the box at `corner` into `out`, C-contiguous in the stored dtype."""
 
 _TILE_COLUMNS = 64
+_SHORT_RUN_BYTES = 256
 
 
 def box_slices(corner: tuple[int, ...], shape: tuple[int, ...]) -> tuple[slice, ...]:
@@ -38,6 +39,37 @@ def copy_tiled(target: NDArray[Any], values: NDArray[Any]) -> None:
     with np.errstate(over="ignore"):  # A long double beyond float64 is reported as infinite.
         for first in range(0, width, step):
             target[..., first : first + step] = values[..., first : first + step]
+
+
+def assemble(out: NDArray[Any], chunks: NDArray[Any], within: tuple[int, ...]) -> None:
+    """Lay chunks, shaped (*grid, *chunk), side by side. `out` starts at `within` the first one."""
+    ndim = out.ndim
+    interleaved = [axis for a in range(ndim) for axis in (a, ndim + a)]
+    per_axis = map(_stretches, within, out.shape, chunks.shape[ndim:])
+    for stretches in itertools.product(*per_axis):
+        places, cells, insides = zip(*stretches, strict=True)
+        values = chunks[cells + insides].transpose(interleaved)
+        target = out[places].reshape(values.shape)
+        if values.shape[-1] > 1 and (run := values.shape[-1] * out.itemsize) <= _SHORT_RUN_BYTES:
+            # numpy copies one opaque item faster than it starts a loop over a short row.
+            target, values = target.view(f"V{run}"), values.view(f"V{run}")
+        target[...] = values
+
+
+def _stretches(start: int, length: int, chunk: int) -> list[tuple[slice, slice, slice]]:
+    """An axis as a partial chunk, whole ones and a partial one: (in out, in grid, in chunk)."""
+    stop = start + length
+    cuts = sorted(
+        {start, min(stop, -(-start // chunk) * chunk), max(start, stop - stop % chunk), stop}
+    )
+    return [
+        (
+            slice(low - start, high - start),
+            slice(low // chunk, -(-high // chunk)),
+            slice(low % chunk, (high - 1) % chunk + 1),
+        )
+        for low, high in itertools.pairwise(cuts)
+    ]
 
 
 @contextmanager
@@ -77,6 +109,8 @@ def spooled(
 
     buffer = np.empty(math.prod(chunks), dtype)
     try:
+        if scratch:
+            scratch.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=scratch) as file:
             for origin, extent in pieces():
                 chunk = buffer[: math.prod(extent)].reshape(extent)

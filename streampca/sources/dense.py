@@ -152,7 +152,9 @@ class DenseSource(Source):
         if self.weights:
             count = min(self.n_rows, max(rows, _WEIGHTS_PER_READ))
             total += 3 * count * self.weights.row_bytes
-            total += self.weights.storage.working_bytes(self.weights._box(count))
+            total += self.weights.storage.working_bytes(
+                self.weights._box(count + self.weights.chunk_rows)
+            )
         return max(total, 1)
 
     def feature_array(self, name: str) -> NDArray[Any]:

@@ -7,25 +7,30 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
-from pathlib import Path
+from functools import cache, partial
 from typing import Any
 
 import h5py
 import numpy as np
 from h5py import h5d, h5f, h5p, h5t, h5z
+from numpy.typing import NDArray
 
 from streampca.errors import DataError, StreamPCAError, require
 from streampca.location import Location
+from streampca.sources.base import PART_BYTES
 from streampca.sources.boxes import Fill, box_slices
 from streampca.sources.contiguous import Contiguous
 from streampca.sources.dense import Storage
-from streampca.sources.ranges import transfer_bytes
+from streampca.sources.hdf5_chunks import direct_chunks
+from streampca.sources.hdf5_gaps import check_complete, file_of, find_file
+from streampca.sources.ranges import transfer_bytes, truncated
 
 LIBRARY_ERRORS = (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError)
 # HDF5 builds a selection for every chunk that a read touches, and caches metadata.
 _BYTES_PER_SELECTED_CHUNK = 2**13
-_LIBRARY_BYTES = 2**24
+_CHUNKS_PER_READ = 256
+_METADATA_CACHE_BYTES = 2**19
+_LIBRARY_BYTES = 2**23
 
 
 @contextmanager
@@ -52,51 +57,67 @@ def open_root(location: Location) -> Iterator[h5py.File]:
         if location.is_remote:
             yield stack.enter_context(h5py.File(stack.enter_context(location.open()), "r"))
             return
-        identifier = h5f.open(os.fsencode(location.address), h5f.ACC_RDONLY)
+        identifier = h5f.open(os.fsencode(location.address), h5f.ACC_RDONLY, _access())
         yield stack.enter_context(h5py.File(identifier))
 
 
 def storage_of(
-    dataset: h5py.Dataset, path: str, location: Location | None, name: str
-) -> tuple[Storage, dict[str, Any]]:
-    """A dataset's storage, and facts on it. Without a location, the open dataset is kept."""
+    root: h5py.File, dataset: h5py.Dataset, path: str, location: Location | None, name: str
+) -> tuple[Storage, list[str]]:
+    """A dataset's storage, and its filters' names. Without a location, it is kept open."""
     shape, dtype = dataset.shape or (), dataset.dtype
     creation = dataset.id.get_create_plist()
-    layout = creation.get_layout()
+    layout, externals = creation.get_layout(), creation.get_external_count()
     chunks = creation.get_chunk() if layout == h5d.CHUNKED else None
     filters = [creation.get_filter(i) for i in range(creation.get_nfilters())]
-    facts = (
-        {"filters": [f[3].decode(errors="replace") or str(f[0]) for f in filters]}
-        if filters
-        else {}
-    )
-    is_plain = layout != h5d.VIRTUAL and not creation.get_external_count()
-    if shape and 0 not in shape:
-        check_written(dataset, location, name) if not is_plain else _check_stored(
-            dataset, chunks, name
+    labels = [label.decode(errors="replace") or str(code) for code, _, _, label in filters]
+    codes = tuple(code for code, *_ in filters)
+    library = Library(location or dataset, path, name, shape, dtype, chunks, codes)
+    if not shape or 0 in shape:
+        return library, labels
+    is_linked = dataset.id.fileno != root.id.fileno
+    if location and location.is_remote and (is_linked or externals or layout == h5d.VIRTUAL):
+        raise DataError(
+            f"{name} keeps its values in other files (by a link, a virtual dataset or external "
+            "storage), which works only on a local disk. Give those files as the inputs."
         )
-        if (
-            location
-            and layout == h5d.CONTIGUOUS
-            and is_plain
-            and dataset.id.get_type() == _standard_type(dtype.str)
-        ):
-            return Contiguous(location, dataset.id.get_offset(), shape, dtype), facts
-    codes = tuple(f[0] for f in filters)
+    # Any other type, such as a float with its own exponent, needs HDF5's conversion.
+    if location and dataset.id.get_type() == _standard_type(dtype.str):
+        if is_linked:
+            location = Location(str(file_of(dataset).absolute()), location.name)
+        if externals == 1:
+            return _external(dataset, creation, name), labels
+        if layout == h5d.CONTIGUOUS and not externals and dataset.id.get_storage_size():
+            if dataset.id.get_storage_size() == math.prod(shape) * dtype.itemsize:
+                return Contiguous(location, dataset.id.get_offset(), shape, dtype), labels
+        elif chunks and (direct := direct_chunks(dataset, location, name, filters)):
+            return direct, labels
+    library.largest_chunk = check_complete(dataset, name)
     _load_filters(codes, name)
-    return Library(location or dataset, path, name, shape, dtype, chunks, codes), facts
+    return library, labels
 
 
-def check_written(dataset: Any, location: Any, name: str) -> None:
-    raise DataError(f"{name} is kept in other files.")
+def _external(dataset: h5py.Dataset, creation: Any, name: str) -> Contiguous:
+    reference, offset, _ = creation.get_external(0)
+    file = Location.of(find_file(dataset, os.fsdecode(reference), name, relocates=False))
+    if file.byte_count() < offset + dataset.nbytes:
+        raise truncated(f"{file.name}, which holds the values of {name},")
+    return Contiguous(file, offset, dataset.shape, dataset.dtype)
 
 
-def _check_stored(dataset: Any, chunks: Any, name: str) -> None:
-    if not dataset.id.get_storage_size():
-        raise DataError(f"{name} was never written.")
+@cache
+def _access() -> h5p.PropFAID:
+    """Small caches: chunks are read whole and once, and so is their index."""
+    access = h5p.create(h5p.FILE_ACCESS)
+    access.set_cache(0, 1, 0, 1.0)
+    config = access.get_mdc_config()
+    config.set_initial_size = True
+    config.initial_size = config.min_size = config.max_size = _METADATA_CACHE_BYTES
+    access.set_mdc_config(config)
+    return access
 
 
-@lru_cache
+@cache
 def _standard_type(dtype: str) -> h5t.TypeID:
     return h5t.py_create(np.dtype(dtype), logical=True)
 
@@ -105,6 +126,11 @@ def _load_filters(codes: tuple[int, ...], name: str) -> None:
     for code in codes:
         if not h5z.filter_avail(code):
             require("hdf5plugin", "hdf5", f"Decompressing {name}")
+        if not h5z.filter_avail(code):
+            raise DataError(
+                f"{name} is compressed with HDF5 filter {code}, which is not installed. "
+                "Point HDF5_PLUGIN_PATH at it, or rewrite the file with gzip."
+            )
 
 
 @dataclass
@@ -118,6 +144,7 @@ class Library(Storage):
     dtype: np.dtype[Any]
     chunks: tuple[int, ...] | None = None
     filters: tuple[int, ...] = ()
+    largest_chunk: int = 0
 
     @contextmanager
     def open(self) -> Iterator[Fill]:
@@ -128,7 +155,30 @@ class Library(Storage):
             else:
                 dataset = self.file
                 stack.enter_context(translated(Location("", self.name)))
-            yield lambda corner, out: dataset.read_direct(out, box_slices(corner, out.shape))
+            yield partial(self._fill, dataset)
 
     def working_bytes(self, box: tuple[int, ...]) -> int:
-        return _LIBRARY_BYTES
+        selected = max(_CHUNKS_PER_READ, self._chunks_across(box)) if self.chunks else 0
+        total = _LIBRARY_BYTES + selected * _BYTES_PER_SELECTED_CHUNK + 4 * self.largest_chunk
+        if isinstance(self.file, Location):
+            total += transfer_bytes(
+                self.file, self.largest_chunk or math.prod(box) * self.dtype.itemsize
+            )
+        return total
+
+    def efficient_bytes(self, axis: int) -> int:
+        # A virtual dataset's slabs cannot follow its sources' chunks, so they are large instead.
+        return PART_BYTES if self.largest_chunk and not self.chunks else 2**20
+
+    def _chunks_across(self, box: tuple[int, ...]) -> int:
+        return math.prod(
+            -(-size // chunk) for size, chunk in zip(box[1:], (self.chunks or box)[1:], strict=True)
+        )
+
+    def _fill(self, dataset: h5py.Dataset, corner: tuple[int, ...], out: NDArray[Any]) -> None:
+        step = len(out)
+        if self.chunks:
+            step = max(1, _CHUNKS_PER_READ // self._chunks_across(out.shape)) * self.chunks[0]
+        for first in range(0, len(out), step):
+            piece = out[first : first + step]
+            dataset.read_direct(piece, box_slices((corner[0] + first, *corner[1:]), piece.shape))

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from streampca.errors import DataError, UsageError
+from streampca.errors import UsageError
 from streampca.location import Location
 from streampca.sources import formats
 from streampca.sources.base import Request, Source

@@ -21,6 +21,8 @@ class Member(NamedTuple):
     path: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any] | None
+    is_gridded: bool = False
+    """Whether it has CF fill values, packing or coordinates, which a plain read would miss."""
 
     def __str__(self) -> str:
         return f"{self.path!r} ({'×'.join(map(str, self.shape)) or 'one value'})"
@@ -55,8 +57,8 @@ def choose(members: Sequence[Member], request: Request, name: str) -> str:
     raise DataError(f"{name} holds no array of numbers{held}. Give a file that holds one.")
 
 
-def below(members: Iterable[Member], group: str) -> list[Member]:
-    return [member for member in members if not group or member.path.startswith(f"{group}/")]
+def holds_grids(members: Iterable[Member]) -> bool:
+    return any(member.is_gridded and member.is_numeric for member in members)
 
 
 def absent(path: str, members: Sequence[Member], name: str) -> DataError:
