@@ -37,6 +37,12 @@ class Request:
     frozen: bool = False
     # Where a reader may keep unlinked temporary files; None for the system's default.
     scratch: Path | None = None
+    # The user's options for delimited text; None leaves each to be told from the file.
+    delimiter: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    skip_rows: int | None = None
+    na_values: tuple[str, ...] = ()
 
 
 class Block(NamedTuple):
