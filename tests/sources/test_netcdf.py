@@ -1,0 +1,222 @@
+import json
+import uuid
+
+import fsspec
+import netCDF4
+import numpy as np
+import pytest
+import xarray as xr
+
+from streampca.errors import DataError
+from streampca.sources import base, formats, labels
+from streampca.sources.base import Request
+from tests.sources.contract import check_source, read_all
+from tests.sources.sparse_cases import check_memory, check_variances, opened
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore:numpy.ndarray size changed")
+
+CLASSIC = ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA"]
+DAYS = np.datetime64("2000-01-01", "us") + np.arange(20) * np.timedelta64(1, "D")
+PACKED = np.random.default_rng(0).integers(-30_000, 30_000, (20, 3, 5)).astype(np.int16)
+PACKED[:, 0, 0] = PACKED[4, 1, 1] = -999
+SCALE, OFFSET = np.float32(1e-4), np.float32(273.15)
+KELVIN = np.where(PACKED == -999, np.nan, PACKED * np.float64(SCALE) + np.float64(OFFSET))
+ROWS = KELVIN.reshape(20, 15)
+
+
+def climate():
+    """A dataset as it is stored."""
+    attrs = {"_FillValue": np.int16(-999), "scale_factor": SCALE, "add_offset": OFFSET}
+    attrs |= {"grid_mapping": "crs", "cell_measures": "area: area", "coordinates": "height z"}
+    return xr.Dataset(
+        {
+            "tas": (("time", "lat", "lon"), PACKED, attrs),
+            "edges": (("time", "two"), np.zeros((20, 2))),
+            "crs": ((), np.int32(0)),
+            "area": (("lon", "lat"), np.arange(15.0).reshape(5, 3)),
+            "z": (("lat", "lon"), np.arange(15.0).reshape(3, 5)),
+            "height": ((), 2.0),
+            "days": ("time", np.arange(20, dtype=np.int16)),
+        },
+        {
+            "time": ("time", np.arange(20.0), {"units": "days since 2000-1-1", "bounds": "edges"}),
+            "lat": ("lat", [-30.0, 0, 60], {"units": "degrees_north", "step": np.float32(30)}),
+            "lon": ("lon", np.arange(5, dtype=np.float32)),
+        },
+    )
+
+
+def write(data, path, kind="NETCDF4", unlimited="time"):
+    if kind.startswith("zarr"):
+        path = path.with_suffix(".zarr")
+        data.to_zarr(path, zarr_format=int(kind[-1]), mode="w")
+        return path
+    with netCDF4.Dataset(path, "w", format=kind) as file:
+        for dim, size in data.sizes.items():
+            file.createDimension(dim, None if dim == unlimited else size)
+        for key, variable in data.variables.items():
+            attrs = dict(variable.attrs)
+            fill = attrs.pop("_FillValue", None)
+            packs = {"zlib": True} if kind == "NETCDF4" and variable.dims else {}
+            stored = file.createVariable(
+                key, variable.dtype, variable.dims, fill_value=fill, **packs
+            )
+            stored.set_auto_maskandscale(False)
+            stored.setncatts(attrs)
+            stored[...] = variable.values
+    return path
+
+
+@pytest.mark.parametrize("kind", [*CLASSIC, "NETCDF4", "zarr2", "zarr3"])
+def test_packed_data_with_its_grid(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(base, "PART_BYTES", 200)
+    monkeypatch.setattr(labels.Labels, "SAMPLE", 8)
+    path = write(climate(), tmp_path / "c.nc", kind)
+    source = opened(path, weights="days")
+    check_source(source, ROWS, ids=DAYS.tolist(), weights=np.arange(20))
+    features = source.features
+    assert (source.id_name, features.dims, features.shape) == ("time", ("lat", "lon"), (3, 5))
+    assert features.coords.keys() == {"lat", "lon", "height", "z"}
+    assert json.loads(json.dumps(features.coords["lat"].attrs)) == climate().lat.attrs
+    assert features.spread(features.coords["z"]).tolist() == list(range(15))
+    assert source.feature_array("area").tolist() == [*climate().area.values.T.flat]
+    assert source.feature_array("lat").tolist() == [-30] * 5 + [0] * 5 + [60] * 5
+    assert source.describe()["variables"]["tas"] == {"time": 20, "lat": 3, "lon": 5}
+    for axis in (1, 2):
+        turned = opened(path, sample_axis=axis)
+        check_source(turned, np.moveaxis(KELVIN, axis, 0).reshape(KELVIN.shape[axis], -1))
+        np.testing.assert_array_equal(turned.features.coords["time"].values, DAYS)
+
+
+@pytest.mark.parametrize("unlimited", ["time", None])
+def test_a_lone_classic_variable_has_no_padding(tmp_path, unlimited):
+    data = xr.Dataset({"tas": climate().tas.variable})
+    check_source(opened(write(data, tmp_path / "c.nc", CLASSIC[0], unlimited)), ROWS)
+
+
+@pytest.mark.parametrize("kind", [CLASSIC[0], "NETCDF4"])
+def test_urls(tmp_path, kind):
+    url = f"memory://{uuid.uuid4().hex}/c.nc"
+    with fsspec.open(url, "wb") as file:
+        file.write(write(climate(), tmp_path / "c.nc", kind).read_bytes())
+    check_source(opened(url), ROWS, ids=DAYS.tolist())
+
+
+@pytest.mark.parametrize("how", ["loaded", "lazy", "dask", "undecoded"])
+def test_xarray_objects(tmp_path, how):
+    options = {"dask": {"chunks": {"time": 6, "lon": 2}}, "undecoded": {"decode_cf": False}}
+    with xr.open_dataset(write(climate(), tmp_path / "c.nc"), **options.get(how, {})) as data:
+        if how == "loaded":
+            data.load()
+        rows = ROWS if how == "undecoded" else data.tas.compute().values.reshape(20, 15)
+        for given in (data, data.tas):
+            source = formats.open_object(given, Request())
+            check_source(source, rows, ids=DAYS.tolist())
+            assert source.features.coords["lat"].attrs["units"] == "degrees_north"
+        part = formats.open_object(data.tas[3:9, ::-1].transpose(), Request(sample_axis=-1))
+        check_source(part, rows.reshape(20, 3, 5)[3:9, ::-1].swapaxes(1, 2).reshape(6, 15))
+        assert data.tas.variable._in_memory == (how == "loaded")
+
+
+@pytest.mark.parametrize("kind", [CLASSIC[0], "NETCDF4"])
+@pytest.mark.parametrize(
+    ("dtype", "stored", "attrs", "meant"),
+    [
+        ("f4", [1, 1e20, 3], {"_FillValue": np.float32(1e20)}, [1, np.nan, 3]),
+        ("f4", [1, 1e20, 3], {"missing_value": 1e20}, [1, np.nan, 3]),
+        ("i2", [1, 2, 3], {"_FillValue": np.int16(1), "missing_value": 2}, [np.nan, np.nan, 3]),
+        ("f4", [1, netCDF4.default_fillvals["f4"], 3], {}, [1, np.nan, 3]),
+        ("i2", [1, -9, 300], {"valid_range": [0, 100]}, [1, np.nan, np.nan]),
+        ("i2", [1, 2, 300], {"valid_range": [0.0, 200.0], "scale_factor": 0.5}, [0.5, 1, 150]),
+        ("i1", [1, -2, -1], {"_Unsigned": "true", "_FillValue": np.int8(-1)}, [1, 254, np.nan]),
+        ("i4", [2**24 + 1, 0, 3], {"_FillValue": np.int32(0)}, [2**24 + 1, np.nan, 3]),
+    ],
+)
+def test_missing_values(tmp_path, kind, dtype, stored, attrs, meant):
+    data = xr.Dataset({"v": (("time", "x"), np.array([stored], dtype), attrs)})
+    check_source(opened(write(data, tmp_path / "c.nc", kind)), np.array([meant]))
+
+
+@pytest.mark.parametrize("kind", ["zarr2", "zarr3"])
+def test_float_fill_values_in_zarr(tmp_path, kind):
+    data = xr.Dataset({"v": (("time", "x"), np.float32([[1, np.nan]]), {}, {"_FillValue": 1e20})})
+    path = write(data, tmp_path / "c", kind)
+    for given in (path, path / "v"):
+        check_source(opened(given), np.array([[1, np.nan]]))
+
+
+@pytest.mark.parametrize(
+    ("units", "calendar", "number", "meant"),
+    [
+        ("hours since 1999-12-31 12:00", "standard", 12, DAYS[0].item()),
+        ("hours since 1-1-1 00:00:0.0", "standard", 17522904, DAYS[0].item()),
+        ("days since 2300-01-01", "standard", 0.5, np.datetime64("2300-01-01T12", "us").item()),
+        ("days since 2000-01-01", "360_day", 59, "2000-02-30T00:00:00"),
+        ("days since 2000-01-01", "noleap", 59, "2000-03-01T00:00:00"),
+        ("months since 2000-01-01", "standard", 2, "2.0 months since 2000-01-01"),
+    ],
+)
+def test_times_mean_the_same_under_any_units(tmp_path, units, calendar, number, meant):
+    time = ("time", [float(number)], {"units": units, "calendar": calendar})
+    data = xr.Dataset({"v": (("time", "x"), [[1.0]])}, {"time": time})
+    check_source(opened(write(data, tmp_path / "c.nc")), [[1]], ids=[meant])
+
+
+def test_flipped_latitudes_align_and_equal_grids_are_shared(tmp_path):
+    first = opened(write(climate(), tmp_path / "a.nc")).features
+    flipped = climate().isel(lat=slice(None, None, -1))
+    source = opened(write(flipped, tmp_path / "b.nc", CLASSIC[0]), expected=first)
+    order = first.positions_in(source.features, "a", "b")
+    np.testing.assert_array_equal(read_all(source)[0][:, order], ROWS)
+    assert source.features.coords["lon"].values is first.coords["lon"].values
+
+
+def test_station_names_and_groups(tmp_path):
+    data = xr.Dataset({"v": (("station", "x"), np.eye(2))}, {"station": ["Oslo", "Tromsø"]})
+    data.to_netcdf(tmp_path / "3.nc", format=CLASSIC[0])
+    data.to_netcdf(tmp_path / "4.nc", group="a/b")
+    for path in (tmp_path / "3.nc", tmp_path / "4.nc"):
+        check_source(opened(path), np.eye(2), ids=["Oslo", "Tromsø"])
+
+
+@pytest.mark.parametrize("kind", [CLASSIC[0], "NETCDF4"])
+def test_refusals_name_the_choices(tmp_path, kind):
+    path = write(climate().assign(pr=climate().tas), tmp_path / "c.nc", kind)
+    with pytest.raises(DataError, match=r"variables: '(pr|tas)', '(pr|tas)'\. Choose"):
+        opened(path)
+    with pytest.raises(DataError, match=r"no variable 'ts'.*'pr'"):
+        opened(path, dataset="ts")
+    with pytest.raises(DataError, match="along 'time' alone"):
+        opened(path, dataset="tas", weights="area")
+    with pytest.raises(DataError, match="on that grid"):
+        opened(path, dataset="tas").feature_array("pr")
+
+
+@pytest.mark.parametrize("kind", [*CLASSIC, "NETCDF4"])
+def test_truncated_files_are_refused(tmp_path, kind):
+    path = write(climate(), tmp_path / "c.nc", kind)
+    data = path.read_bytes()
+    for size in (0, 6, 100, len(data) // 2, len(data) - 4):
+        path.write_bytes(data[:size])
+        with pytest.raises(DataError, match=r"c\.nc"):
+            read_all(opened(path))
+
+
+@pytest.mark.parametrize("kind", [CLASSIC[0], "NETCDF4"])
+def test_memory_is_within_the_estimate(tmp_path, kind):
+    data = climate().isel(time=np.arange(200) % 20, lat=[1] * 100, lon=[1, 2] * 50)
+    check_memory(opened(write(data, tmp_path / "c.nc", kind)), 32)
+
+
+@pytest.mark.parametrize(
+    ("file", "dataset", "shape", "variances"),
+    [
+        ("ostia_monthly.nc", None, (54, 5721), [4221.754, 1581.763, 505.4194]),
+        ("bcsd_obs_1999.nc", "tas", (12, 2080), [112018.5, 177.9345, 94.01433]),
+        ("sub.nc", "u", (10, 162), [281.353, 13.98374, 6.79253]),
+    ],
+)
+def test_public_files(public_data, file, dataset, shape, variances):
+    source = opened(public_data / file, dataset=dataset)
+    check_variances(source, shape, variances)
+    assert source.id_dtype.kind == "M"
