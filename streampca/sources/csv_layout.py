@@ -1,0 +1,210 @@
+"""Telling the layout of delimited text from its first lines, or saying why it cannot be told."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from streampca.errors import DataError, UsageError
+from streampca.sources.arrow_values import decoded
+from streampca.sources.base import Request
+from streampca.sources.columns import Kind, check_width
+from streampca.sources.csv_cells import BLANKS, Records
+from streampca.sources.csv_header import Row, find_header
+from streampca.sources.spelling import MISSING, Spelling, looks_numeric, mostly_numbers
+
+_DELIMITERS = ("\t", ";", "|", ",")
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": BLANKS, "whitespace": BLANKS}
+_LINE_END = re.compile(rb"\r\n?|\n")
+_DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}|\d\d?:\d\d")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_SAMPLE_CELLS = 50_000
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    spelling: Spelling
+    offset: int
+    """Of the first row of data, in bytes."""
+    lines_above: int
+    width: int
+    longest_line: int
+    mean_line: float
+    has_header: bool
+    has_text: bool
+    has_quoted_newlines: bool
+    flags: tuple[int, ...]
+    """Columns of true and false."""
+    blank: tuple[int, ...]
+    """Nameless empty columns, as a delimiter at the end of each line makes."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    layout: Layout
+    names: list[str] | None
+    kinds: list[Kind]
+    columns: list[tuple[str, ...]]
+    notes: tuple[str, ...]
+
+
+def sniff(head: bytes, name: str, request: Request, most_lines: int | None = None) -> Sample:
+    """`head` ends with a line feed."""
+    skip = request.skip_rows or 0
+    start = _after_lines(head, skip) if skip else 3 * head.startswith(codecs.BOM_UTF8)
+    text = head[start : _after_lines(head, skip + most_lines) if most_lines else None]
+    if not text.strip():
+        raise DataError(f"{name} is empty{' after --skip-rows' if skip else ''}. Give it rows.")
+    missing = frozenset(MISSING + request.na_values)
+    given = _given_delimiter(request)
+    records = Records(text, given) if given else _best_split(text, name, request)
+    rows = _rows(records, name, skip)
+    if not rows:
+        raise DataError(f"{name} has no rows. Look for a quote that is never closed, or no values.")
+    width = _usual_width(rows)
+    names, body, notes = find_header(rows, width, name, request, missing)
+
+    whole = [row.cells for row in body if len(row.cells) == width]
+    columns = list(zip(*whole, strict=True)) or [()] * width
+    kinds = [_kind(column, missing) for column in columns]
+    flags = [i for i, kind in enumerate(kinds) if kind == "text" and _flags(columns[i], missing)]
+    nameless = [width - 1] if names is None else [i for i, label in enumerate(names) if not label]
+    blank = [i for i in nameless if whole and width > 1 and not any(columns[i])]
+    for i in flags:
+        kinds[i] = "number"
+    for i in blank:
+        kinds[i] = "empty"
+    if names is not None:
+        for i in range(next((i for i, label in enumerate(names) if label), 0)):
+            kinds[i] = "empty" if i in blank else "row names"
+        if request.expected is not None and request.expected.names is not None:
+            kinds = [
+                k if any(c) or k != "number" else "empty"
+                for k, c in zip(kinds, columns, strict=True)
+            ]
+        names = [label or f"Unnamed: {i}" for i, label in enumerate(names)]
+        if 0 in blank:
+            names[0] = "Unnamed"
+
+    numeric = [c for c, kind in zip(columns, kinds, strict=True) if kind == "number"]
+    decimal = request.decimal or _decimal_mark(numeric, records.delimiter, name)
+    first_line = body[0].line if body else skip + 1 + int(records.lines(records.length))
+    layout = Layout(
+        delimiter=records.delimiter,
+        spelling=Spelling(decimal, request.decimal is not None, request.na_values),
+        offset=_after_lines(head, first_line - 1) or start,
+        lines_above=first_line - 1,
+        width=width,
+        longest_line=int((records.stops - records.starts).max()),
+        mean_line=records.length / len(records.stops),
+        has_header=names is not None,
+        has_text=any(kind in ("text", "date", "row names") for kind in kinds),
+        has_quoted_newlines=len(records.stops) < records.lines(records.length),
+        flags=tuple(flags),
+        blank=tuple(blank),
+    )
+    return Sample(layout, names, kinds, columns, notes)
+
+
+def _after_lines(data: bytes, count: int) -> int:
+    if not count:
+        return 0
+    end = next(islice(_LINE_END.finditer(data), count - 1, None), None)
+    return end.end() if end else len(data)
+
+
+def _given_delimiter(request: Request) -> str | None:
+    if request.decimal not in (None, ".", ","):
+        raise UsageError(f"--decimal is a point or a comma, not {request.decimal!r}.")
+    if request.delimiter is None:
+        return None
+    delimiter = _DELIMITER_NAMES.get(request.delimiter, request.delimiter)
+    if len(delimiter.encode()) != 1 or delimiter in '"\r\n\0':
+        raise UsageError(f"--delimiter is one character, 'tab' or 'space', not {delimiter!r}.")
+    return delimiter
+
+
+def _rows(records: Records, name: str, skip: int, most_cells: int | None = None) -> list[Row]:
+    """The first records that are not blank."""
+    check_width(name, int(records.widths.max(initial=0)))
+    held = np.flatnonzero(records.holding(beside_delimiters=False))
+    count = np.searchsorted(np.cumsum(records.widths[held]), most_cells or _SAMPLE_CELLS)
+    held = held[: max(count, 3 if most_cells else 24)]
+    if not len(held):
+        return []
+    starts, widths = records.first_cells[held].tolist(), records.widths[held].tolist()
+    cells = decoded(records.cells()[: starts[-1] + widths[-1]])
+    lines = (records.lines(records.starts[held]) + skip + 1).tolist()
+    return [Row(n, cells[at : at + w]) for n, at, w in zip(lines, starts, widths, strict=True)]
+
+
+def _usual_width(rows: list[Row]) -> int:
+    """The commonest width of the later rows, which are below any title."""
+    everywhere = Counter(len(row.cells) for row in rows)
+    later = Counter(len(row.cells) for row in rows[len(rows) // 2 :])
+    return max(later, key=lambda width: (later[width] + everywhere[width] / 2, width))
+
+
+def _best_split(text: bytes, name: str, request: Request) -> Records:
+    """The split that gives the most rows of one width with numbers in them."""
+    present = [mark for mark in _DELIMITERS if mark.encode() in text and mark != request.decimal]
+    if present == [","] and b" " not in text:
+        return Records(text, ",")
+    best, best_score = None, (False, 0, False)
+    for delimiter in (*present, BLANKS):
+        if delimiter == BLANKS and best_score[0] and best_score[2]:
+            break
+        records = Records(text, delimiter)
+        rows = _rows(records, name, 0, _SAMPLE_CELLS // 5)
+        if not rows or (width := _usual_width(rows)) == 1:
+            continue
+        fitting = [row.cells for row in rows if len(row.cells) == width]
+        cells = [cell for row in fitting[-8:] for cell in row[:200]]
+        numbers = any(map(looks_numeric, cells))
+        score = (numbers, len(fitting), not any(map(_several_numbers, cells)))
+        if score > best_score and (numbers or delimiter != BLANKS):
+            best, best_score = records, score
+    return best or Records(text, ";" if request.decimal == "," else ",")
+
+
+def _several_numbers(cell: str) -> bool:
+    """Whether a cell is what a split at the wrong delimiter leaves."""
+    pieces = re.split(r"[\s;|]+", cell)
+    return not looks_numeric(cell) and sum(bool(looks_numeric(p)) for p in pieces) > 1
+
+
+def _kind(column: tuple[str, ...], missing: Collection[str]) -> Kind:
+    if mostly_numbers(column, missing):
+        return "number"
+    return "date" if all(_DATE.match(cell) for cell in column if cell not in missing) else "text"
+
+
+def _flags(column: tuple[str, ...], missing: Collection[str]) -> bool:
+    return all(cell.lower() in ("true", "false") or cell in missing for cell in column)
+
+
+def _decimal_mark(columns: list[tuple[str, ...]], delimiter: str, name: str) -> str:
+    # Only where semicolons part the fields is a point likely to part thousands.
+    if delimiter != ";" and not any("," in "".join(column) for column in columns):
+        return "."
+    votes: Counter[str] = Counter()
+    doubtful = None
+    for cell in (cell for column in columns for cell in column if looks_numeric(cell)):
+        marks = re.findall(r"[.,]", cell)
+        if _THOUSANDS.fullmatch(cell):
+            doubtful = doubtful or cell
+        elif marks and marks.count(marks[-1]) == 1:
+            votes[marks[-1]] += 1
+    if votes or doubtful is None:
+        return "," if votes[","] > votes["."] else "."
+    raise DataError(
+        f"{name} has numbers such as {doubtful!r}, in which the mark may be a decimal one or may "
+        "separate thousands. Name the decimal mark with --decimal . or --decimal ,"
+    )

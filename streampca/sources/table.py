@@ -1,0 +1,106 @@
+"""What the readers of tables share: chosen columns as a source, and columns turned to rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.errors import DataError, StreamPCAError
+from streampca.location import redact
+from streampca.sources.base import Block, Source
+from streampca.sources.columns import Choice
+
+TEXT = np.dtypes.StringDType()
+# Columns are turned to rows a few at a time, so that the cache holds the lines being read.
+TILE_COLUMNS = 32
+ID_BYTES = 512
+
+
+class TableSource(Source):
+    selects_columns = True
+    format: str
+
+    def __init__(self, name: str, choice: Choice) -> None:
+        self.name, self.choice = name, choice
+        self.features, self.notes = choice.features, choice.notes
+        if choice.id is not None and not choice.name(choice.id).startswith(("Unnamed: ", "__")):
+            self.id_name = choice.name(choice.id)
+
+    @property
+    def row_bytes(self) -> int:
+        ids = ID_BYTES if self.id_dtype == TEXT else 8 * (self.id_dtype is not None)
+        weights = 8 * (self.choice.weights is not None)
+        return self.features.count * self.dtype.itemsize + ids + weights
+
+    def place(self, row: int, column: int | None = None) -> str:
+        if column is None or self.features.names is not None:
+            return super().place(row, column)
+        if self.choice.is_list:
+            cell = f"item {column} of {self.choice.name(self.choice.positions[0])!r}"
+        else:
+            cell = f"column {self.choice.positions[column]}"
+        return f"{self.name}, row {row}, {cell} (counting from 0)"
+
+    def describe(self) -> dict[str, Any]:
+        return {"format": self.format, "columns": self.choice.roles()}
+
+    def refuse(self, row: int, position: int, reason: str) -> DataError:
+        column = self.choice.name(position)
+        return DataError(f"{self.name}, row {row}, column {column!r} (counting from 0): {reason}")
+
+
+def float_dtype(narrow: Iterable[bool]) -> np.dtype[Any]:
+    """float32 where it holds every column exactly."""
+    return np.dtype(np.float32 if all(narrow) else np.float64)
+
+
+def ragged(length: int, width: int) -> str:
+    return f"its list has {length} items, not {width} as the first has. Give lists of one length."
+
+
+def regroup(pieces: Iterable[Block], rows: int) -> Iterator[Block]:
+    """The same rows in blocks of `rows`, copying only those that span pieces."""
+    held: list[NDArray[Any] | None] = []
+    filled = 0
+    for piece in pieces:
+        start, length = 0, len(piece.values)
+        while start < length:
+            count = min(rows - filled, length - start)
+            cut = _cut(piece, start, start + count)
+            start += count
+            if count == rows:
+                yield cut
+                continue
+            held = held or [
+                a if a is None else np.empty((rows, *a.shape[1:]), a.dtype) for a in cut
+            ]
+            for buffer, array in zip(held, cut, strict=True):
+                if buffer is not None:
+                    buffer[filled : filled + count] = array
+            filled = (filled + count) % rows
+            if not filled:
+                yield Block(*held)
+    if filled:
+        yield _cut(held, 0, filled)
+
+
+def _cut(arrays: Iterable[Any], start: int, stop: int) -> Block:
+    return Block(*(None if array is None else array[start:stop] for array in arrays))
+
+
+@contextmanager
+def reading(name: str, kind: str) -> Iterator[None]:
+    """Report what the file system, the codec or the format's library raises as a DataError."""
+    try:
+        yield
+    except (StreamPCAError, MemoryError):
+        raise
+    except Exception as error:  # Each file system and codec has exceptions of its own.
+        reason = redact(" ".join(str(error).split())).rstrip(".")[:300]
+        raise DataError(
+            f"Cannot read {name} as {kind}: {reason}. Check that the file is whole and readable."
+        ) from None
