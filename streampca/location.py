@@ -37,6 +37,12 @@ def redact(text: str) -> str:
     return _QUERY.sub(r"\1", _USER_INFO.sub("", text))
 
 
+def retry_pause(error: Exception, attempt: int) -> float | None:
+    """How long to wait after a failed request, counting from 0; None to give up."""
+    is_hopeless = isinstance(error, _LASTING) or attempt >= len(_RETRY_PAUSES)
+    return None if is_hopeless else _RETRY_PAUSES[attempt]
+
+
 @dataclass(frozen=True, repr=False, slots=True)
 class Location:
     """`address` opens the file from any process; `name` is what messages and stores may show.
@@ -65,6 +71,10 @@ class Location:
     @property
     def is_remote(self) -> bool:
         return _URL.match(self.address) is not None
+
+    @property
+    def is_web(self) -> bool:
+        return self.address.startswith(("http://", "https://"))
 
     @property
     def path(self) -> Path | None:
@@ -99,36 +109,33 @@ class Location:
     def ask(self, call: Callable[[Any, str], T]) -> T:
         """`call(filesystem, path)`, tried again after errors that may pass."""
         filesystem, inner = self.filesystem()
-        pauses = iter(_RETRY_PAUSES)
+        attempt = 0
         while True:
             try:
                 return call(filesystem, inner)
             except StreamPCAError:
                 raise
             except Exception as error:  # Each file system has errors of its own.
-                pause = None if isinstance(error, _LASTING) else next(pauses, None)
-                if pause is None:
+                if (pause := retry_pause(error, attempt)) is None:
                     raise DataError(
                         f"Cannot read {self.name}: {self.explain(error)}. "
                         "Check the address, the credentials and the connection."
                     ) from None
             time.sleep(pause)
+            attempt += 1
 
     def fetch(self, starts: Sequence[int], stops: Sequence[int]) -> list[bytes]:
         """Byte ranges of a remote file, requested side by side."""
 
         def request(filesystem: Any, inner: str) -> list[bytes]:
             pieces = filesystem.cat_ranges([inner] * len(starts), list(starts), list(stops))
-            for piece, start, stop in zip(pieces, starts, stops, strict=True):
-                if isinstance(piece, Exception):
-                    raise piece
-                if len(piece) > stop - start:
-                    raise DataError(
-                        f"The server of {self.name} does not send parts of files. "
-                        "Download the file first."
-                    )
-                if len(piece) < stop - start:
-                    raise OSError("it ended early")
+            for i, (start, stop) in enumerate(zip(starts, stops, strict=True)):
+                if isinstance(pieces[i], Exception):
+                    raise pieces[i]
+                if len(pieces[i]) == self.size:  # A plain web server sends the whole file.
+                    pieces[i] = pieces[i][start:stop]
+                if len(pieces[i]) != stop - start:
+                    raise OSError("it sent another number of bytes than was asked for")
             return pieces
 
         return self.ask(request)

@@ -16,7 +16,7 @@ class Server(NamedTuple):
     requests: list[tuple[str, str]]
     """The method and path of each request so far."""
     faults: list[str]
-    """Statuses, such as "400 Bad Request", that the next object reads get instead of data."""
+    """Statuses, such as "400 Bad Request", that the next GET requests get instead of data."""
 
 
 class Bucket(NamedTuple):
@@ -43,7 +43,7 @@ def _server():
 
     def observed(environ, start_response):
         requests.append((environ["REQUEST_METHOD"], environ["PATH_INFO"]))
-        if faults and "HTTP_RANGE" in environ:
+        if faults and environ["REQUEST_METHOD"] == "GET":
             start_response(faults.pop(), [("Content-Length", "0")])
             return []
         return application(environ, start_response)

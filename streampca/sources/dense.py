@@ -28,6 +28,7 @@ from streampca.sources.boxes import Fill, copy_tiled, spooled
 
 # A slab may hold this much for each row of a block, so the plan shrinks both together.
 _SLAB_BYTES_PER_ROW = 2**15
+_MOST_SLAB_BYTES = 2**27
 _WEIGHTS_PER_READ = 2**18
 
 
@@ -223,7 +224,7 @@ class DenseSource(Source):
 
     def _slab_rows(self, rows: int) -> tuple[int, bool]:
         """How many rows to read at once, and whether their chunks must go through a file."""
-        most = max(2 * rows, rows * _SLAB_BYTES_PER_ROW // self.row_bytes, 1)
+        most = max(2 * rows, min(rows * _SLAB_BYTES_PER_ROW, _MOST_SLAB_BYTES) // self.row_bytes, 1)
         band_rows = min(self.chunk_rows, self.n_rows)
         chunk_size = math.prod(self.storage.chunks or ())
         # Decoding holds a chunk anyway, so a band of a few chunks gains nothing from a file.

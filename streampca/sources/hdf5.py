@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from contextlib import nullcontext, suppress
 from dataclasses import replace
@@ -12,8 +13,9 @@ import h5py
 
 from streampca.errors import DataError
 from streampca.location import Location
-from streampca.sources import formats, hdf5_members, members
+from streampca.sources import formats, hdf5_members, hdf5_twins, members
 from streampca.sources.base import Request, Source, real_dtype
+from streampca.sources.contiguous import Contiguous
 from streampca.sources.dense import DenseSource
 from streampca.sources.hdf5_storage import open_root, storage_of, translated
 
@@ -21,9 +23,12 @@ __all__ = ["open_file", "open_member", "open_object", "open_root"]
 
 
 def open_file(location: Location, request: Request) -> Source:
+    if twin := hdf5_twins.twin_of(location, request):
+        return _moved(twin, location)
     with open_root(location) as root:
         reader = formats.layout_reader(root)
         if reader is None and (source := _open_plain(root, location, location.name, request)):
+            hdf5_twins.remember(location, request, source)
             return source
     return (reader or formats.grid_reader()).open_file(location, request)
 
@@ -77,6 +82,14 @@ def _open_plain(
     return source
 
 
+def _moved(twin: DenseSource, location: Location) -> DenseSource:
+    source, storage, path = copy.copy(twin), twin.storage, twin.facts["dataset"]
+    assert isinstance(storage, Contiguous)
+    source.name, source.storage = f"{location.name}:{path}", replace(storage, location=location)
+    source.sibling = partial(_sibling, location, location.name, path)
+    return source
+
+
 def _on_disk(file: h5py.File) -> Location | None:
     """Where other threads and processes can open the same file, if anywhere."""
     if file.driver != "sec2" or file.swmr_mode:
@@ -117,6 +130,7 @@ def _source(
 
 def _sibling(holder: Location | h5py.File, file: str, beside: str, name: str) -> DenseSource:
     location = holder if isinstance(holder, Location) else None
+    root: h5py.File
     with open_root(location) if location else nullcontext(holder) as root:
         path = members.nearest(name, beside, root.__contains__)
         dataset = hdf5_members.find_dataset(root, path, file)

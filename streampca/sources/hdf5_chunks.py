@@ -190,7 +190,7 @@ class _Reader:
             for byte in range(itemsize):
                 values[:, :, byte] = planes.reshape(len(entries), itemsize, -1)[:, byte]
 
-    def _decode(self, data: memoryview, decoder: Any, out: NDArray[Any]) -> None:
+    def _decode(self, data: Any, decoder: Any, out: NDArray[Any]) -> None:
         if self.storage.pipeline.checksummed:
             data, checksum = data[:-4], int.from_bytes(data[-4:], "little")
             if imagecodecs.h5checksum_fletcher32(data) != checksum:

@@ -19,6 +19,7 @@ from streampca.errors import DataError, StreamPCAError, require
 from streampca.location import Location
 from streampca.sources.base import PART_BYTES
 from streampca.sources.boxes import Fill, box_slices
+from streampca.sources.collector_pause import collector_paused
 from streampca.sources.contiguous import Contiguous
 from streampca.sources.dense import Storage
 from streampca.sources.hdf5_chunks import direct_chunks
@@ -55,6 +56,7 @@ def open_root(location: Location) -> Iterator[h5py.File]:
     """The open file. h5py's errors within the block become DataError."""
     with translated(location), ExitStack() as stack:
         if location.is_remote:
+            stack.enter_context(collector_paused())
             yield stack.enter_context(h5py.File(stack.enter_context(location.open()), "r"))
             return
         identifier = h5f.open(os.fsencode(location.address), h5f.ACC_RDONLY, _access())

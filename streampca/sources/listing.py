@@ -14,6 +14,7 @@ from streampca.errors import DataError
 from streampca.location import Location
 from streampca.sources.formats import ZARR_MARKERS
 
+_WHOLE_FILE_BYTES = 2**22
 _MAGIC = re.compile(r"[*?[]")
 _DIGITS = re.compile(r"(\d+)")
 # What Spark, Hadoop, editors and desktops leave beside data.
@@ -87,27 +88,36 @@ def _walk(location: Location, above: tuple[tuple[int, int], ...] = ()) -> Iterat
 def _expand_remote(location: Location) -> list[Location]:
     filesystem, inner = location.filesystem()
     filesystem.invalidate_cache()
-    # In a web address, a question mark begins the query.
-    is_web = location.address.startswith(("http://", "https://"))
+    # A web server cannot tell a directory from a page, so only the name shows a zarr store.
+    if location.is_web and inner.rstrip("/").endswith(".zarr"):
+        return [location]
     details = location.ask(_details)
-    if details is None and _MAGIC.search(inner) and not is_web:
+    # In a web address, a question mark begins the query.
+    if details is None and _MAGIC.search(inner) and not location.is_web:
         return _glob_remote(location, inner)
     if details is None:
         raise _absent(location)
-    if details["type"] == "file" and not (is_web and inner.rstrip("/").endswith(".zarr")):
-        return [location.listed(details)]
-    return _walk_remote(location, inner) or _refuse_empty(location)
+    if details["type"] == "directory":
+        return _walk_remote(location, inner) or _refuse_empty(location)
+    file = location.listed(details)
+    if file.is_web and file.byte_count() > _WHOLE_FILE_BYTES and not file.ask(_sends_ranges):
+        raise DataError(
+            f"The server of {file.name} does not send parts of files. Download it first."
+        )
+    return [file]
 
 
 def _details(filesystem: Any, inner: str) -> dict[str, Any] | None:
     try:
         return filesystem.info(inner)
     except FileNotFoundError:
-        return (
-            {"type": "directory"}
-            if inner.rstrip("/").endswith(".zarr") and "://" in inner
-            else None
-        )
+        return None
+
+
+def _sends_ranges(filesystem: Any, url: str) -> bool:
+    """Asked as a stream, since a server that ignores the range answers with the whole file."""
+    with filesystem.open(url, block_size=0, headers={"Range": "bytes=0-0"}) as response:
+        return len(response.read(2)) == 1
 
 
 def _glob_remote(pattern: Location, inner: str) -> list[Location]:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import zarr
@@ -69,9 +70,9 @@ def _open_lone_array(array: Any, location: Location, request: Request) -> Source
     parent, _, base = location.address.rstrip("/").rpartition("/")
     around = Location(parent, location.name.rstrip("/").rpartition("/")[0] or ".")
     needs_group = _is_packed(array) or _dimensions(array) or request.weights
-    if needs_group and not is_zip(location):
-        if any((around / marker).exists() for marker in ("zarr.json", ".zgroup")):
-            return open_file(around, replace(request, dataset=base))
+    markers = (around / marker for marker in ("zarr.json", ".zgroup"))
+    if needs_group and not is_zip(location) and any(marker.exists() for marker in markers):
+        return open_file(around, replace(request, dataset=base))
     if _is_packed(array):
         return formats.grid_reader().open_file(location, request)
     return _source(array, "", location, location.name, request)
@@ -105,6 +106,8 @@ def _source(array: Any, path: str, holder: Any, store: str, request: Request) ->
     is_large = array.size > _TENSORSTORE_CHUNKS * chunk_size or array.nbytes > _TENSORSTORE_BYTES
     is_one_of_many = request.expected is not None and not request.frozen
     is_worthwhile = is_local and array.dtype.isnative and (is_large or is_one_of_many)
+    if is_worthwhile:
+        import_module("tensorstore")  # Now, so that the plan sees the memory that it takes.
     storage = ZarrStorage(
         holder if isinstance(holder, Location) else array,
         path,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import itertools
 import math
 import re
 import warnings
@@ -14,18 +16,19 @@ from typing import Any
 import numpy as np
 import zarr
 from numpy.typing import NDArray
+from zarr.core.buffer.cpu import NDBuffer
 from zarr.errors import ZarrUserWarning
 from zarr.storage import FsspecStore, LocalStore
 
 from streampca.errors import DataError, StreamPCAError
-from streampca.location import Location
+from streampca.location import Location, retry_pause
 from streampca.sources.base import PART_BYTES
 from streampca.sources.boxes import Fill, box_slices
 from streampca.sources.dense import Storage
 from streampca.sources.formats import ZARR_MARKERS
 from streampca.sources.ranges import transfer_bytes
 
-_LIBRARY_BYTES = 2**23
+_LIBRARY_BYTES = 2**24
 _BYTES_PER_CHUNK_TASK = 2**13
 _BYTES_PER_INDEX_ENTRY = 64
 
@@ -48,10 +51,10 @@ def translated(location: Location) -> Iterator[None]:
             location.explain(error),
             flags=re.S,
         )
-        raise DataError(
-            f"Cannot read {location.name}: {reason}. "
-            "It is damaged, incomplete or not a zarr store; copy or write it again."
-        ) from None
+        remedy = "It is damaged, incomplete or not a zarr store; copy or write it again."
+        if isinstance(error, ConnectionError):
+            remedy = "Check the address, the credentials and the connection."
+        raise DataError(f"Cannot read {location.name}: {reason}. {remedy}") from None
 
 
 @contextmanager
@@ -66,11 +69,11 @@ def open_node(location: Location, path: str) -> Any:
         store = _zip_store(location, location.stamp())
     elif location.is_remote:
         location.filesystem()  # Names the extra that is missing, if one is.
-        store = FsspecStore.from_url(location.address, read_only=True)
+        store = _RetryingStore.from_url(location.address, read_only=True)
     else:
         store = LocalStore(location.address, read_only=True)
     # Consolidated metadata may be stale, but a web server cannot list a group without it.
-    consolidated = None if location.address.startswith(("http://", "https://")) else False
+    consolidated = None if location.is_web else False
     try:
         return zarr.open(store, path=path, mode="r", use_consolidated=consolidated)
     except FileNotFoundError:
@@ -129,8 +132,9 @@ class ZarrStorage(Storage):
     def working_bytes(self, box: tuple[int, ...]) -> int:
         count = math.prod(-(-size // chunk) for size, chunk in zip(box, self.chunks, strict=True))
         chunk_bytes = math.prod(self.chunks) * self.dtype.itemsize
-        # All of a box's chunks may be in flight together: stored, decompressed and transposed.
-        total = count * (4 * chunk_bytes + _BYTES_PER_CHUNK_TASK)
+        # All of a box's chunks may be in flight together: stored, decompressed and transposed,
+        # on threads whose allocators keep what they free.
+        total = count * (6 * chunk_bytes + _BYTES_PER_CHUNK_TASK)
         if isinstance(self.holder, Location):
             total += transfer_bytes(self.holder, min(count, 10) * chunk_bytes)
         return total + min(count, 10) * self.shard_chunks * _BYTES_PER_INDEX_ENTRY + _LIBRARY_BYTES
@@ -157,15 +161,20 @@ class ZarrStorage(Storage):
         except ValueError:
             return None
 
-    def _fill(self, array: Any, corner: tuple[int, ...], out: NDArray[Any]) -> None:
-        def read(*_: object) -> None:
-            buffer = zarr.core.buffer.cpu.NDBuffer(out)
-            array.get_basic_selection(box_slices(corner, out.shape), out=buffer)
+    def _fill(self, array: Any, corner: tuple[int, ...], out: Any) -> None:
+        array.get_basic_selection(box_slices(corner, out.shape), out=NDBuffer(out))
 
-        if isinstance(self.holder, Location) and self.holder.is_remote:
-            self.holder.ask(read)
-        else:
-            read()
+
+class _RetryingStore(FsspecStore):
+    async def get(self, *args: Any, **kwargs: Any) -> Any:
+        for attempt in itertools.count():
+            try:
+                return await super().get(*args, **kwargs)
+            except Exception as error:  # Each file system has errors of its own.
+                if (pause := retry_pause(error, attempt)) is None:
+                    raise ConnectionError(str(error) or type(error).__name__) from None
+            await asyncio.sleep(pause)
+        return None
 
 
 def _fill_by_tensorstore(array: Any, corner: tuple[int, ...], out: NDArray[Any]) -> None:
