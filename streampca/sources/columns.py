@@ -85,7 +85,7 @@ def choose_columns(
             f"{listed(expected)}. Give it a header, or pass --header if its first line is one."
         )
     labels = [str(i) for i in range(len(kinds))] if names is None else names
-    finder = _Finder(table, labels, by_position=names is None)
+    finder = ColumnFinder(table, labels, by_position=names is None)
     # Options that suited the first input may name columns that a later one does without.
     excluded = set(finder.all(request.exclude, "--exclude", needed=request.expected is None))
     id_column = finder.one(request.id_column, "--id-column", needed=not request.frozen)
@@ -174,7 +174,7 @@ def check_width(table: str, width: int) -> None:
         )
 
 
-class _Finder:
+class ColumnFinder:
     """Looks up the columns that an option names."""
 
     def __init__(self, table: str, labels: Sequence[str], *, by_position: bool) -> None:
