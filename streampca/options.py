@@ -117,7 +117,7 @@ class Options:
 
     def updated(self, given: Mapping[str, Any]) -> Options:
         """These options under those given. Either way of choosing k displaces the other."""
-        displaced = {"max_rmse": None} if "n_components" in given else {}
+        displaced: dict[str, Any] = {"max_rmse": None} if "n_components" in given else {}
         return replace(self, **{**displaced, **given})
 
 

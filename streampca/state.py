@@ -47,7 +47,14 @@ def rebuild(outline: Any, load: Callable[[str], NDArray[Any]], types: Iterable[t
             return item
         if "array" in item:
             return load(item["array"])
-        members = {key: build(entry) for key, entry in item.get("fields", item.get("items")).items()}
+        members = {
+            key: build(entry) for key, entry in item.get("fields", item.get("items")).items()
+        }
         return by_name[item["type"]](**members) if "type" in item else members
 
     return build(outline)
+
+
+def storable(array: NDArray[Any]) -> NDArray[Any]:
+    """The array as .npy can hold it: variable-width text would be pickled."""
+    return np.array(array.tolist(), dtype=str) if array.dtype.kind in "OT" else array

@@ -52,9 +52,8 @@ class Encoding:
             np.nan_to_num(np.rint(codes, out=codes), copy=False, nan=self.fill_value)
         return codes.astype(self.dtype)
 
-    def decode(self, stored: Array, components: Any = slice(None)) -> Array:
-        """`components` indexes those along the last axis of `stored`."""
+    def decode(self, stored: Array) -> Array:
         if self.step is None or self.offset is None:
             return stored
-        scores = np.asarray(stored * self.step[components] + self.offset[components])
+        scores = stored * self.step + self.offset
         return np.where(stored == self.fill_value, np.nan, scores).astype(self.decoded_dtype)

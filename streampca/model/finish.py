@@ -61,7 +61,7 @@ class Recipe:
 
     def fixed(self, moments: Moments, weight: float, *, truncates: bool) -> Fixed:
         """What an svd summary must settle first, given the moments of an earlier read."""
-        fill = moments.mean if self.options.missing == "mean" else None
+        fill = moments.mean if self.options.missing == "mean" and len(moments.mean) else None
         if not (truncates and self.rescales):
             return Fixed(fill=fill)
         scale = self.scale(moments, weight)
@@ -139,6 +139,7 @@ class Finisher:
             mean=np.where(self.absent, np.nan, self.centre),
             scale=self.scale,
             feature_variance=self.feature_variance,
+            feature_mean=None if self.recipe.options.center else self.moments.mean,
             feature_weights=self.recipe.feature_weights,
             selection=self.recipe.selection,
             features=self.recipe.features,
@@ -155,7 +156,7 @@ class Finisher:
         """Signs follow the predecessor's components, as far as it has them."""
         draft = self.draft(spectrum.head(count))
         components = self._with_null_directions(draft.components, count)
-        followed = [] if predecessor is None else predecessor.directions()
+        followed = components[:0] if predecessor is None else predecessor.directions()
         for j, component in enumerate(components):
             lean = component @ followed[j] if j < len(followed) else 0.0
             if abs(lean) <= _SIGN_TIE:

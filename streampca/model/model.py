@@ -32,6 +32,8 @@ class Model:
     scale: Array
     # Each feature's variance about `mean`, in the input's units.
     feature_variance: Array
+    # The means that stand for missing values, where `mean` is zero for want of centring.
+    feature_mean: Array | None = None
     feature_weights: Array | None = None
     whitening: Array | None = None
     # Which of the input's features a feature mask kept.
@@ -126,7 +128,9 @@ class Model:
         if count == self.n_components:
             return self
         cut = {
-            name: array[:count] for name in BY_COMPONENT if (array := getattr(self, name)) is not None
+            name: array[:count]
+            for name in BY_COMPONENT
+            if (array := getattr(self, name)) is not None
         }
         dropped = self.dropped_variance + float(self.explained_variance[count:].sum())
         return replace(self, dropped_variance=dropped, **cut)

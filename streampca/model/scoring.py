@@ -26,6 +26,7 @@ class Scored(NamedTuple):
 
     coordinates: Array
     squares: float
+    captured: float
     # Of the reconstruction error, in the input's units.
     error: float
     diagnostics: dict[str, Array]
@@ -43,6 +44,18 @@ def product_dtype(model: Model, input_dtype: Any) -> np.dtype[Any]:
     resolves = model.explained_variance.min() >= _FLOAT32_SHARE * model.total_variance
     suits = in_range and resolves and np.can_cast(input_dtype, np.float32)
     return np.dtype(np.float32 if suits else np.float64)
+
+
+def rebuilt_dtype(model: Model, scores_dtype: Any) -> np.dtype[Any]:
+    """float32 only if both the scores and the input were no finer, so a large mean is kept."""
+    narrow = scores_dtype == np.float32 and np.can_cast(model.input_dtype, np.float32)
+    return np.dtype(np.float32 if narrow else np.float64)
+
+
+def errors_need_residuals(model: Model) -> bool:
+    """Otherwise a row's reconstruction error is its squared length less that of its scores."""
+    little_dropped = model.dropped_variance < _DIFFERENCE_SHARE * model.total_variance
+    return little_dropped or bool((model.multipliers != 1).any())
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,24 +81,23 @@ class Scorer:
             model.feature_variance,
             dtype,
         )
-        rescaled = projector.multipliers is not None
-        little_dropped = model.dropped_variance < _DIFFERENCE_SHARE * model.total_variance
         return cls(
             projector,
             model.explained_variance,
             model.noise_variance,
             _log_normaliser(model),
-            model.inverse_multipliers.astype(dtype) if rescaled else None,
+            model.inverse_multipliers.astype(dtype) if projector.multipliers is not None else None,
             np.flatnonzero(model.multipliers == 0),
-            forms_residuals=diagnostics or rescaled or little_dropped,
+            forms_residuals=diagnostics or errors_need_residuals(model),
             diagnostics=diagnostics,
         )
 
     def score(self, values: Array, workspace: Workspace) -> Scored:
         projected = self.projector.project(values, workspace)
         rows, coordinates, squares = projected
+        captured = sum_of_squares(coordinates)
         if not self.forms_residuals:
-            return Scored(coordinates, squares, squares - sum_of_squares(coordinates), {})
+            return Scored(coordinates, squares, captured, squares - captured, {})
         add_product(rows, -coordinates, self.projector.directions)
         diagnostics = self._gaussian(projected) if self.diagnostics else {}
         if self.inverse is not None:
@@ -94,7 +106,7 @@ class Scorer:
             rows[:, weightless] = values[:, weightless] - self.projector.centre[weightless]
         if self.diagnostics:
             diagnostics["reconstruction_error"] = np.vecdot(rows, rows)
-        return Scored(coordinates, squares, sum_of_squares(rows), diagnostics)
+        return Scored(coordinates, squares, captured, sum_of_squares(rows), diagnostics)
 
     def _gaussian(self, projected: Projected) -> dict[str, Array]:
         residuals, coordinates, _ = projected

@@ -89,7 +89,7 @@ class Summary(ABC, Generic[Prepared]):
         self.weight *= factor
         self._decay(factor)
 
-    def settle(self) -> None:  # noqa: B027
+    def settle(self) -> None:
         """Finish deferred work and free the working buffers."""
 
     def counts(self) -> dict[str, Any]:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from streampca.summaries.base import Array
 from streampca.summaries.covariance import PRODUCT_EPSILONS, CovarianceSummary
 from streampca.summaries.panels import graded_root, inner
 from streampca.summaries.spectrum import EPSILON
-from streampca.summaries.svd import Fixed, SvdSummary
+from streampca.summaries.svd import SvdSummary
 
 PcaSummary = CovarianceSummary | SvdSummary
 
@@ -47,12 +48,12 @@ def as_svd(summary: PcaSummary, like: SvdSummary) -> SvdSummary:
     if isinstance(summary, SvdSummary):
         return summary
     moments, factor = summary.moments, graded_root(summary.whole_scatter())
-    fixed = like.fixed if like.truncated else Fixed(fill=like.fixed.fill)
+    fixed = like.fixed
     if fixed.multipliers is not None:
         factor *= fixed.multipliers
     return SvdSummary(
         precision="qr" if like.precision == "qr" else "float64",
-        rank=like.rank if like.truncated else len(factor),
+        rank=like.rank,
         moments=moments,
         factor=factor,
         fixed=fixed,
@@ -60,3 +61,12 @@ def as_svd(summary: PcaSummary, like: SvdSummary) -> SvdSummary:
         rounding=summary.rounding + PRODUCT_EPSILONS * EPSILON * moments.squares,
         **summary.counts(),
     )
+
+
+def whole_scatter(summary: PcaSummary) -> Array | None:
+    """The scatter in the input's units, which may be the summary's own; None once truncated."""
+    if isinstance(summary, SvdSummary) and (
+        summary.truncated or summary.fixed.multipliers is not None
+    ):
+        return None
+    return as_covariance(summary).whole_scatter()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -64,7 +65,7 @@ def factor_eigenpairs(
 
 def _panels_of(factor: Array, multipliers: Array | None, extra_row: Array | None) -> Panels:
     def float64_panels() -> Iterator[tuple[slice, Array]]:
-        for where in panels(*factor.shape, at_least=min(len(factor), 1024) + 1):
+        for where in panels(factor, at_least=min(len(factor), 1024) + 1):
             panel = factor[:, where] * (np.ones(1) if multipliers is None else multipliers[where])
             yield where, panel if extra_row is None else np.vstack([panel, extra_row[where]])
 
@@ -72,7 +73,7 @@ def _panels_of(factor: Array, multipliers: Array | None, extra_row: Array | None
 
 
 def _by_qr(columns: Panels, size: int) -> tuple[Array, Array]:
-    triangle = np.zeros((0, size))
+    triangle: Any = np.zeros((0, size))
     for _, panel in columns():
         triangle = np.linalg.qr(np.vstack([triangle, panel.T]), mode="r")
     _, singular, axes = np.linalg.svd(triangle)

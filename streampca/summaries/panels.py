@@ -16,9 +16,9 @@ _PANEL_VALUES = 2**19
 _ORTHONORMALISING_ROUNDS = 3
 
 
-def panels(rows: int, columns: int, at_least: int = 256) -> Iterator[slice]:
-    step = max(at_least, _PANEL_VALUES // max(1, rows))
-    return (slice(start, start + step) for start in range(0, columns, step))
+def panels(*matrices: Array, at_least: int = 256) -> Iterator[slice]:
+    step = max(at_least, _PANEL_VALUES // max(1, sum(map(len, matrices))))
+    return (slice(start, start + step) for start in range(0, matrices[0].shape[1], step))
 
 
 def inner(left: Array, right: Array) -> Array:
@@ -26,7 +26,7 @@ def inner(left: Array, right: Array) -> Array:
     if left.dtype == right.dtype == np.float64:
         return left @ right.T
     total = np.zeros((len(left), len(right)))
-    for panel in panels(len(left) + len(right), left.shape[1]):
+    for panel in panels(left, right):
         ours = left[:, panel].astype(np.float64)
         total += ours @ (ours if left is right else right[:, panel].astype(np.float64)).T
     return total
@@ -35,7 +35,7 @@ def inner(left: Array, right: Array) -> Array:
 def recombine(mixing: Array, rows: Array) -> Array:
     """mixing·rows, written over the first of `rows`."""
     mixing = np.ascontiguousarray(mixing, rows.dtype)
-    for panel in panels(*rows.shape):
+    for panel in panels(rows):
         rows[: len(mixing), panel] = mixing @ rows[:, panel]
     return rows[: len(mixing)]
 
@@ -43,7 +43,7 @@ def recombine(mixing: Array, rows: Array) -> Array:
 def add_product(target: Array, mixing: Array, rows: Array) -> None:
     """target += mixing·rows."""
     mixing = mixing.astype(rows.dtype, copy=False)
-    for panel in panels(*target.shape):
+    for panel in panels(target):
         target[:, panel] += mixing @ rows[:, panel]
 
 

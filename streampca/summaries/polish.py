@@ -40,27 +40,23 @@ class Image(Summary[tuple[Array, Array]]):
     _workspace: Workspace = field(default_factory=Workspace)
     _last: Projected | None = None
 
-    @classmethod
-    def empty(cls, projector: Projector, half_life: float | None = None) -> Image:
-        product = np.zeros(projector.directions.shape, projector.directions.dtype)
-        return cls(product=product, half_life=half_life, _projector=projector)
-
-    def add_and_project(self, values: Array, weights: Array | None) -> Projected:
+    def project_and_add(
+        self, projector: Projector, values: Array, weights: Array | None = None
+    ) -> Projected:
         """Add a block, and hand over the projection that this took."""
+        self._projector, self._last = projector, None
         self.add(values, weights)
-        last, self._last = self._last, None
+        if self._last is not None and len(self._last.rows) == len(values):
+            return self._last
         # Rows without weight were left out, but they too have coordinates.
-        return last if last and len(last.rows) == len(values) else self._project(values)
+        return projector.project(values, self._workspace)
 
     def settle(self) -> None:
         self._projector, self._workspace, self._last = None, Workspace(), None
 
-    def _project(self, values: Array) -> Projected:
-        assert self._projector is not None
-        return self._projector.project(values, self._workspace)
-
     def _prepare(self, values: Array, weights: Array | None) -> tuple[Array, Array]:
-        rows, coordinates, _ = self._last = self._project(values)
+        assert self._projector is not None
+        rows, coordinates, _ = self._last = self._projector.project(values, self._workspace)
         return rows, coordinates if weights is None else coordinates * weights[:, None]
 
     def _commit(self, prepared: tuple[Array, Array]) -> None:
@@ -124,6 +120,9 @@ class Polish:
                 if locked < len(values):
                     self._tighten(locked, self._lanczos_norm(locked))
         return np.maximum(self._upper - self.values, 0)[:count]
+
+    def relative_error(self, count: int) -> Array:
+        return (self.shortfall(count) + self._rounding[:count]) / self.values[:count]
 
     def spectrum(self, count: int) -> Spectrum:
         values = self.values[:count]

@@ -61,7 +61,9 @@ class Projector:
 
     def project(self, values: Array, workspace: Workspace) -> Projected:
         with np.errstate(all="ignore"):
-            rows = subtract_row(values, self.centre, workspace.take(values.shape, self.centre.dtype))
+            rows = subtract_row(
+                values, self.centre, workspace.take(values.shape, self.centre.dtype)
+            )
             if self.remainder is not None:
                 subtract_row(rows, self.remainder, rows)
             if self.multipliers is not None:

@@ -8,7 +8,7 @@ afterwards FᵀF ≤ scatter ≤ FᵀF + dropped·I.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -62,6 +62,7 @@ class SvdSummary(Summary[StackedBlock]):
     jitter: Array
     rounding: Array
     _stack: Array | None = None
+    _expected_rows: int = 0
 
     @classmethod
     def empty(
@@ -72,7 +73,9 @@ class SvdSummary(Summary[StackedBlock]):
         *,
         fixed: Fixed | None = None,
         half_life: float | None = None,
+        expected_rows: int = 0,
     ) -> SvdSummary:
+        """With `expected_rows`, a factor that keeps every row need not be copied as it grows."""
         fixed = fixed or Fixed()
         return cls(
             precision=precision,
@@ -84,7 +87,11 @@ class SvdSummary(Summary[StackedBlock]):
             rounding=np.zeros(d),
             half_life=half_life,
             imputes=fixed.fill is not None,
+            _expected_rows=expected_rows,
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_stack": None}
 
     @property
     def truncated(self) -> bool:
@@ -92,9 +99,8 @@ class SvdSummary(Summary[StackedBlock]):
 
     def settle(self) -> None:
         self._compress()
-        if self._stack is not None and len(self._stack) > 1.25 * len(self.factor):
-            self.factor = self.factor.copy()
-        self._stack = None
+        if self._stack is not None and len(self.factor) == self.rank:
+            self.factor, self._stack = self.factor.copy(), None
 
     def spectrum(self, view: View, count: int | None) -> Spectrum:
         """The `count` leading eigenpairs, or all that are held."""
@@ -187,12 +193,10 @@ class SvdSummary(Summary[StackedBlock]):
             self._compress()
         used = len(self.factor)
         stack = self._stack
-        if stack is None or self.factor.base is not stack or len(stack) < used + rows:
-            stack = None
-        if stack is None or stack.dtype != dtype:
-            # Pages that are never written take no memory, up to what the system will promise.
-            promised = min(capacity, max(2 * (used + rows), self.rank + 1, 2**28 // d))
-            stack = self._stack = np.empty((max(promised, used + rows), d), dtype)
+        if stack is None or stack.dtype != dtype or len(stack) < used + rows:
+            if self.rank == d:
+                capacity = min(capacity, max(2 * used + rows, self._expected_rows))
+            stack = self._stack = np.empty((max(capacity, used + rows), d), dtype)
             stack[:used] = self.factor
             self.factor = stack[:used]
         return stack[used : used + rows]

@@ -1,0 +1,166 @@
+"""Applies a model to data, with the result in memory."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streampca.api.call import Call
+from streampca.api.job import Job
+from streampca.api.scores import scores_layout, screen_for
+from streampca.api.stack import open_stack
+from streampca.errors import DataError
+from streampca.model.model import Model
+from streampca.model.scoring import (
+    DIAGNOSTICS,
+    Rebuilder,
+    Scorer,
+    default_scores_dtype,
+    product_dtype,
+    rebuilt_dtype,
+)
+from streampca.options import Options, in_groups
+from streampca.summaries.base import Array, NonFinite
+from streampca.summaries.centring import Workspace
+from streampca.tasks.score import Score
+from streampca.tasks.sinks import MemorySink
+
+# Up to this many values, setting up threads and blocks costs more than it saves.
+_DIRECT_VALUES = 2**19
+
+
+def frozen_options(model: Model) -> Options:
+    """The model's settings that also govern new rows."""
+    kept = (*in_groups("read", "features", "model"), "n_components", "max_rmse", "method")
+    return Options(**{name: getattr(model.settings, name) for name in kept})
+
+
+class Applier:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        settings = model.settings
+        self._takes_plain_rows = model.present.all() and not (
+            settings.log1p or settings.normalize_total or settings.sample_axis
+        )
+        self._scorers: dict[tuple[Any, bool], Scorer] = {}
+        self._rebuilders: dict[np.dtype[Any], Rebuilder] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Applier, (self._model,)
+
+    def transform(self, data: Any) -> Any:
+        if _is_dask_array(data):
+            return _map_rows(self.transform, self._lazy_rows(data), self._model.n_components)
+        scores, dtype = self._apply(data, diagnostics=False)
+        whitening = self._model.whitening
+        whitened = scores["scores"] if whitening is None else scores["scores"] * whitening
+        return whitened.astype(np.float64 if dtype == np.float64 else np.float32, copy=False)
+
+    def coordinates(self, data: Any) -> Array:
+        return self._apply(data, diagnostics=False)[0]["scores"]
+
+    def diagnose(self, data: Any) -> dict[str, Array]:
+        found, _ = self._apply(data, diagnostics=True)
+        return {name: found[name] for name in DIAGNOSTICS}
+
+    def inverse_transform(self, scores: Any) -> Any:
+        model = self._model
+        if getattr(scores, "model_id", model.id) != model.id:
+            raise DataError(
+                f"These scores were made by the model {scores.model_id}, not by {model.id}. "
+                "Rebuild them with their own, or move them with streampca.transform."
+            )
+        if _is_dask_array(scores):
+            return _map_rows(self.inverse_transform, scores, model.n_features)
+        scores = np.asarray(scores)
+        if scores.dtype.kind not in "biuf" or scores.shape[-1:] != (model.n_components,):
+            raise DataError(
+                f"The scores are {scores.dtype} of shape {scores.shape}, and the model has "
+                f"{model.n_components} components. Give a number for each."
+            )
+        dtype = rebuilt_dtype(model, scores.dtype)
+        if dtype not in self._rebuilders:
+            self._rebuilders[dtype] = Rebuilder.of(model, dtype)
+        return self._rebuilders[dtype].rebuild(scores)
+
+    def _scorer(self, dtype: np.dtype[Any], diagnostics: bool) -> Scorer:
+        if (dtype, diagnostics) not in self._scorers:
+            # A log-likelihood is a small difference of large sums.
+            working = np.dtype(np.float64) if diagnostics else product_dtype(self._model, dtype)
+            scorer = Scorer.of(self._model, working, diagnostics=diagnostics)
+            self._scorers[dtype, diagnostics] = replace(scorer, forms_residuals=diagnostics)
+        return self._scorers[dtype, diagnostics]
+
+    def _apply(self, data: Any, *, diagnostics: bool) -> tuple[dict[str, Array], np.dtype[Any]]:
+        model = self._model
+        is_plain = False
+        if type(data) is np.ndarray or (type(data) is list and data and np.isscalar(data[0])):
+            if type(data) is list and not isinstance(data[0], str):
+                data = np.asarray(data)
+            if isinstance(data, np.ndarray):
+                if data.shape == model.features.shape != (1,) or (
+                    data.ndim == 1 < model.n_features
+                ):
+                    data = data[None]
+                is_plain = data.shape[1:] == (model.n_features,) and data.dtype.kind in "biuf"
+        if is_plain and self._takes_plain_rows and data.size <= _DIRECT_VALUES:
+            try:
+                scored = self._scorer(data.dtype, diagnostics).score(data, Workspace())
+                return {"scores": scored.coordinates, **scored.diagnostics}, data.dtype
+            except NonFinite:
+                pass  # The general path names the value, or applies the model's policy to it.
+        options = frozen_options(model)
+        if not isinstance(data, str | list | tuple) and not hasattr(data, "__fspath__"):
+            options = _for_objects(options, is_plain=is_plain)
+        with Job(Call.of("transform", None, None, {"quiet": True}), options) as job:
+            stack = open_stack(data, options, model=model, frozen=True)
+            layout = job.within_budget(partial(scores_layout, stack, model, options))
+            scorer = self._scorer(stack.dtype, diagnostics)
+            reading = replace(stack.reading(layout), fingerprints=False)
+            work = Score(MemorySink(), reading, screen_for(model, options.missing), scorer)
+            batches = job.read("Scores", None, work, stack, layout).held
+        if not batches:
+            nothing = scorer.score(np.zeros((0, model.n_features)), Workspace())
+            batches = [{"scores": nothing.coordinates, **nothing.diagnostics}]
+        return {n: np.concatenate([b[n] for b in batches]) for n in batches[0]}, stack.dtype
+
+    def _lazy_rows(self, data: Any) -> Any:
+        """Refuses the wrong width now, and not when the result is computed."""
+        data = np.moveaxis(data, self._model.settings.sample_axis, 0)
+        self.transform(
+            np.moveaxis(np.zeros((0, *data.shape[1:])), 0, self._model.settings.sample_axis)
+        )
+        return data
+
+
+def _for_objects(options: Options, *, is_plain: bool) -> Options:
+    """Without the settings that found the data within its file."""
+    options = replace(options, dataset=None)
+    return replace(options, columns=None, exclude=()) if is_plain else options
+
+
+def _is_dask_array(data: Any) -> bool:
+    dask_array = sys.modules.get("dask.array")
+    return dask_array is not None and isinstance(data, dask_array.Array)
+
+
+def _map_rows(function: Any, rows: Any, width: int) -> Any:
+    import dask
+
+    rows = rows.rechunk(dict.fromkeys(range(1, rows.ndim), -1))
+    # As one node of the graph, the model is sent once to each worker.
+    return rows.map_blocks(
+        _call,
+        dask.delayed(function, traverse=False),
+        drop_axis=list(range(2, rows.ndim)),
+        chunks=(rows.chunks[0], (width,)),
+        meta=np.empty((0, 0), default_scores_dtype(rows.dtype)),
+    )
+
+
+def _call(rows: Array, function: Any) -> Array:
+    return function(rows).astype(default_scores_dtype(rows.dtype), copy=False)

@@ -1,0 +1,1 @@
+"""What a job will do and what it will need, settled before any row is read."""

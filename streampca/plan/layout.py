@@ -1,0 +1,108 @@
+"""Fits one read of the input into the memory budget: how many workers, and how large a block."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from streampca.errors import BudgetError
+from streampca.parsing import format_size
+from streampca.runners.base import Capacity
+
+# Libraries that load late, the allocator's slack, and each thread's stack and BLAS buffers.
+_PROCESS_OVERHEAD = 24_000_000
+_WORKER_OVERHEAD = 12_000_000
+_TASKS_PER_WORKER = 16
+# A task should take seconds at most, as checkpoints fall between tasks.
+_TASK_OPERATIONS = 2e11
+_OPERATIONS_PER_VALUE_READ = 400
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The input as the plan sees it. `n_rows` is an estimate unless `counted`."""
+
+    n_rows: int
+    counted: bool
+    n_features: int
+    n_inputs: int
+    n_parts: int
+    dtype: str
+    # Whether float32 holds the values exactly.
+    fits_float32: bool
+    # What reading holds for a block of so many rows, before any arithmetic.
+    reading_bytes: Callable[[int], int]
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What a read needs, in bytes and rows."""
+
+    shared: int = 0
+    # A task's result; its working memory apart from blocks; and what each row of a block adds.
+    state: int = 0
+    working: int = 0
+    per_row: int = 0
+    # The peak of what follows the read, the result included.
+    afterwards: int = 0
+    best_rows: int = 4096
+    # Below this, fewer workers with larger blocks are quicker.
+    good_rows: int = 256
+    least_task_rows: int = 1
+    operations_per_row: float = 0
+    parallel: bool = True
+
+
+@dataclass(frozen=True)
+class Layout:
+    workers: int
+    block_rows: int
+    tasks: int
+    peak_bytes: int
+    state_bytes: int
+
+
+def arrange(demand: Demand, extent: Extent, capacity: Capacity) -> Layout:
+    """The quickest layout within the budget, or else the smallest."""
+    for workers, rows in _candidates(demand, extent, capacity):
+        layout = _layout(demand, extent, capacity, workers, rows)
+        if layout.peak_bytes <= capacity.budget:
+            break
+    return layout
+
+
+def check_budget(peak_bytes: int, capacity: Capacity, purpose: str, remedy: str = "") -> None:
+    if peak_bytes > capacity.budget:
+        # With room for the next run's start-up to differ.
+        needed = f"{math.ceil(peak_bytes / 1e7 + 0.5) * 10}MB"
+        raise BudgetError(
+            f"{purpose} needs {needed} of memory, and may use {format_size(capacity.budget)}. "
+            f"Pass --memory {needed} or more{remedy}."
+        )
+
+
+def _candidates(demand: Demand, extent: Extent, capacity: Capacity) -> Iterator[tuple[int, int]]:
+    best = max(1, min(demand.best_rows, extent.n_rows) if extent.counted else demand.best_rows)
+    sizes = [math.ceil(best / 2**halvings) for halvings in range(best.bit_length() + 1)]
+    useful = min(extent.n_parts, extent.n_rows // demand.least_task_rows) if demand.parallel else 1
+    most = max(1, min(capacity.cores, math.ceil(useful / capacity.processes)))
+    for workers in range(most, 0, -1):
+        least = min(best, demand.good_rows if workers > 1 else max(1, demand.good_rows // 16))
+        yield from ((workers, rows) for rows in sizes if rows >= least)
+
+
+def _layout(demand: Demand, extent: Extent, capacity: Capacity, workers: int, rows: int) -> Layout:
+    block = extent.reading_bytes(rows) + rows * demand.per_row
+    slots = workers * capacity.processes if demand.parallel else 1
+    # Beside those being worked on: the merged state, and one that waits its turn.
+    states = workers + 2 * (slots > 1)
+    reading = states * demand.state + workers * (demand.working + block)
+    peak = demand.shared + max(reading, demand.afterwards) + workers * _WORKER_OVERHEAD
+
+    operations = demand.operations_per_row + _OPERATIONS_PER_VALUE_READ * extent.n_features
+    rounds_most = extent.n_rows // (slots * max(demand.least_task_rows, rows))
+    rounds_short = math.ceil(extent.n_rows * operations / _TASK_OPERATIONS / slots)
+    rounds = max(1, min(rounds_most, max(_TASKS_PER_WORKER, rounds_short)))
+    tasks = max(1, min(extent.n_parts, rounds * slots))
+    return Layout(workers, rows, tasks, capacity.held + _PROCESS_OVERHEAD + peak, demand.state)

@@ -1,0 +1,124 @@
+"""Runs tasks on this process's threads."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from itertools import islice
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+from streampca.runners.base import Capacity, Milestone, State, Tick, Work
+
+
+class _BlasLimit:
+    """BLAS has one thread count for the process, so the last job to leave restores it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._limiters: list[Any] = []
+        self._users = 0
+
+    @contextmanager
+    def __call__(self, threads: int) -> Iterator[None]:
+        with self._lock:
+            libraries = _blas_libraries()
+            threads = min(
+                [threads, *(library.num_threads for library in libraries.lib_controllers)]
+            )
+            self._limiters.append(libraries.limit(limits=threads))
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._limiters[0].restore_original_limits()
+                    self._limiters.clear()
+
+
+@cache
+def _blas_libraries() -> ThreadpoolController:
+    # Looking takes milliseconds, and numpy's BLAS, which does the work, is loaded by now.
+    return ThreadpoolController().select(user_api="blas")
+
+
+blas_threads = _BlasLimit()
+
+
+@dataclass(frozen=True)
+class ThreadRunner:
+    """A task for each core, with single-threaded BLAS, beats one task with threaded BLAS."""
+
+    capacity: Capacity
+
+    def fold(
+        self,
+        work: Work[State],
+        tasks: Sequence[Any],
+        state: State | None,
+        *,
+        workers: int,
+        tick: Tick,
+        milestone: Milestone,
+    ) -> State:
+        def settled() -> State:
+            nonlocal state
+            state = work.start() if state is None else state
+            work.settle(state)
+            return state
+
+        workers = max(1, min(workers, len(tasks)))
+        with blas_threads(max(1, self.capacity.cores // workers)):
+            if workers == 1:
+                for task in tasks:
+                    state = work.run(work.start() if state is None else state, task, tick)
+                    milestone(task, settled)
+                return settled()
+            with _in_order(work, tasks, workers, tick) as results:
+                for task in tasks:
+                    state = next(results) if state is None else work.merge(state, next(results))
+                    milestone(task, settled)
+        return settled()
+
+    def close(self) -> None:
+        pass
+
+
+@contextmanager
+def _in_order(
+    work: Work[State], tasks: Sequence[Any], workers: int, tick: Tick
+) -> Iterator[Iterator[State]]:
+    """The tasks' states in order, with at most one more alive than there are workers."""
+    stopping = threading.Event()
+
+    def guarded_tick(rows: int) -> None:
+        if stopping.is_set():
+            raise CancelledError
+        tick(rows)
+
+    def run(task: Any) -> State:
+        state = work.run(work.start(), task, guarded_tick)
+        work.settle(state)
+        return state
+
+    def results() -> Iterator[State]:
+        waiting = iter(tasks)
+        running: deque[Future[State]] = deque()
+        for _ in tasks:
+            running.extend(pool.submit(run, t) for t in islice(waiting, workers + 1 - len(running)))
+            yield running.popleft().result()
+
+    pool = ThreadPoolExecutor(workers, thread_name_prefix="streampca")
+    try:
+        yield results()
+    finally:
+        stopping.set()
+        pool.shutdown(cancel_futures=True)

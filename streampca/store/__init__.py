@@ -1,0 +1,1 @@
+"""Results in zarr. docs/store.md defines the format."""

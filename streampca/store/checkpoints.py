@@ -1,0 +1,71 @@
+"""Saves how far each stage of a job has come, so that a killed job can go on from there."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+import zipfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streampca.state import flatten, rebuild, storable
+
+_LEAST_SECONDS_BETWEEN = 2.0
+# Waiting this many times as long as a save takes keeps the cost to 2%.
+_PATIENCE = 50
+_ASSUMED_BYTES_PER_SECOND = 5e8
+_OUTLINE = "outline.json"
+
+
+class Checkpoints:
+    """One file for each stage, replaced whole. `flush` makes durable what the states refer to."""
+
+    def __init__(self, directory: Path, types: Iterable[type], flush: Callable[[], None]) -> None:
+        self._directory, self._types, self._flush = directory, tuple(types), flush
+        self._saved_at = time.monotonic()
+        self._cost = 0.0
+
+    def load(self, stage: str) -> tuple[int, Any]:
+        """How many of the stage's pieces are done, and their state. A damaged file counts as 0."""
+        try:
+            with np.load(self._path(stage), allow_pickle=False) as saved:
+                done, outline = json.loads(saved[_OUTLINE].tobytes())
+                return done, rebuild(outline, saved.__getitem__, self._types)
+        except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
+            return 0, None
+
+    def forget(self, stage: str) -> None:
+        self._path(stage).unlink(missing_ok=True)
+
+    def is_due(self, stage: str, state_bytes: int, *, stage_ends: bool) -> bool:
+        """A finished stage is saved sooner, since later stages build on it."""
+        if stage_ends and self._path(stage).exists():
+            return True
+        cost = max(self._cost, state_bytes / _ASSUMED_BYTES_PER_SECOND)
+        least = _LEAST_SECONDS_BETWEEN / (4 if stage_ends else 1)
+        return time.monotonic() - self._saved_at >= max(least, _PATIENCE * cost)
+
+    def save(self, stage: str, done: int, state: Callable[[], Any]) -> None:
+        began = time.monotonic()
+        outline, arrays = flatten(state())
+        contents: dict[str, Any] = {name: storable(array) for name, array in arrays.items()}
+        contents[_OUTLINE] = np.frombuffer(json.dumps([done, outline]).encode(), np.uint8)
+        self._flush()
+        unfinished = self._path(stage).with_suffix(".unfinished")
+        try:
+            with unfinished.open("wb") as file:
+                np.savez(file, **contents)
+                file.flush()
+                os.fsync(file.fileno())
+            unfinished.replace(self._path(stage))
+        finally:
+            unfinished.unlink(missing_ok=True)
+        self._saved_at = time.monotonic()
+        self._cost = self._saved_at - began
+
+    def _path(self, stage: str) -> Path:
+        return self._directory / f"{stage}.checkpoint"
