@@ -68,7 +68,7 @@ def open_file(location: Location, request: Request) -> Source:
 
 
 def open_object(data: Any, request: Request) -> Source:
-    if not hasattr(data, "obs"):
+    if not hasattr(data, "layers"):
         return _matrix_object("the AnnData matrix", data, request)
     if getattr(data, "isbacked", False) and data.is_view:
         raise DataError(
@@ -76,8 +76,6 @@ def open_object(data: Any, request: Request) -> Source:
             "object with feature_mask or weights, or save the view with copy(filename=...)."
         )
     getters: dict[str, Callable[[], Any]] = {}
-    if not hasattr(data, "layers"):
-        raise DataError(f"Cannot read rows from a {type(data).__name__}. Give an AnnData.")
     if data.X is not None:
         getters["X"] = lambda: data.X
     if data.raw is not None:
@@ -136,8 +134,15 @@ def _matrix_object(name: str, matrix: Any, request: Request) -> Source:
         return _sparse().from_vectors(name, matrix.format, matrix.shape, vectors, request)
     if hasattr(matrix, "tocsr"):
         return _sparse().from_scipy(name, matrix, request)
-    if hasattr(matrix, "columns") or type(matrix).__module__.startswith("anndata"):
+    if hasattr(matrix, "columns") or isinstance(matrix, np.ndarray):
         matrix = np.asarray(matrix)
+    elif hasattr(matrix, "dask"):
+        matrix = matrix.copy()  # Of the graph only, as a plain dask array.
+    elif type(matrix).__module__.startswith("anndata"):
+        raise DataError(
+            f"Cannot read rows from a {type(matrix).__name__}. "
+            "Give the AnnData that holds it, and name its matrix with dataset."
+        )
     source = formats.open_object(matrix, request)
     source.name = name
     return source

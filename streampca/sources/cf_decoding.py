@@ -14,10 +14,12 @@ from streampca.sources.labels import plain_labels
 
 # What NetCDF puts in the unwritten parts of a floating-point variable that names no fill value.
 _DEFAULT_FILL = 9.969209968386869e36
+# Values decoded at once. xarray makes several copies of them.
+_STRIP = 2**18
 _TIME_WARNINGS = "Unable to decode time axis|Can't decode floating point|Ambiguous reference"
 
 
-def xarray() -> Any:
+def _xarray() -> Any:
     return require("xarray", "netcdf", "Reading NetCDF and CF data")
 
 
@@ -39,8 +41,10 @@ class Unpacking:
                 "Correct that attribute."
             ) from None
         self.dtype = self._through_xarray(np.zeros(1, stored)).dtype
-        if self._marks or self._low is not None or self._high is not None:
+        masks = bool(self._marks) or self._low is not None or self._high is not None
+        if masks:
             self.dtype = np.result_type(self.dtype, np.float32)
+        self.changes_values = masks or bool(self._attrs)
 
     def _read_attributes(
         self, stored: np.dtype[Any], attrs: Mapping[str, Any], in_file: bool
@@ -76,26 +80,36 @@ class Unpacking:
             limits = attrs.get("valid_range", [attrs.get("valid_min"), attrs.get("valid_max")])
             self._low, self._high = (_limit(limit, stored, bool(packing)) for limit in limits)
 
-    def __call__(self, stored: NDArray[Any]) -> NDArray[Any]:
-        values = self._through_xarray(stored)
-        tests = [(np.equal, mark) for mark in self._marks]
-        for compare, limit in (*tests, (np.less, self._low), (np.greater, self._high)):
-            if limit is not None and (missing := compare(stored, limit)).any():
-                values = np.where(missing, self.dtype.type(np.nan), values)
-        return np.asarray(values, self.dtype, order="C")
+    def __call__(self, stored: NDArray[Any], out: NDArray[Any] | None = None) -> NDArray[Any]:
+        """The values, in `out` if one is given and they differ from the stored numbers."""
+        if not self.changes_values:
+            return stored
+        out = np.empty(stored.shape, self.dtype) if out is None else out
+        tests: list[tuple[np.ufunc, Any]] = [(np.equal, mark) for mark in self._marks]
+        tests += [(np.less, self._low), (np.greater, self._high)]
+        numbers, values = stored.reshape(-1), out.reshape(-1)
+        for start in range(0, len(numbers), _STRIP):
+            strip = slice(start, start + _STRIP)
+            values[strip] = self._through_xarray(numbers[strip])
+            for compare, limit in tests:
+                if limit is not None:
+                    values[strip][compare(numbers[strip], limit)] = np.nan
+        return out
 
     def working_bytes(self, count: int) -> int:
-        """The result, the one before it, and xarray's masks and copies."""
-        changes = self._attrs or self._marks or self._low is not None or self._high is not None
-        return count * (4 * self.dtype.itemsize + 2) if changes else 0
+        """The result, and xarray's masks and copies."""
+        size = count * self.dtype.itemsize + 32 * min(count, _STRIP) + 2**16
+        return size if self.changes_values else 0
 
-    def _through_xarray(self, stored: NDArray[Any]) -> NDArray[Any]:
+    def _through_xarray(self, numbers: NDArray[Any]) -> NDArray[Any]:
         if not self._attrs:
-            return stored
-        xr = xarray()
-        packed = xr.Dataset({"values": ("cell", stored.reshape(-1), self._attrs)})
-        decoded = xr.decode_cf(packed, decode_times=False, decode_timedelta=False)
-        return decoded.variables["values"].values.reshape(stored.shape)
+            return numbers
+        xr = _xarray()
+        # A Dataset, the coder of text, or a Variable without fastpath would import dask.array.
+        variable = xr.Variable(("cell",), numbers, self._attrs, fastpath=True)
+        return xr.conventions.decode_cf_variable(
+            "", variable, concat_characters=False, decode_times=False, decode_timedelta=False
+        ).values
 
 
 def _stored_as(mark: Any, stored: np.dtype[Any], wraps: bool) -> Any:
@@ -122,15 +136,13 @@ def is_time(attrs: Mapping[str, Any]) -> bool:
 
 def decode_times(numbers: NDArray[Any], attrs: Mapping[str, Any]) -> NDArray[Any]:
     """Dates, or ISO text in calendars that numpy lacks. Either is the same under any units."""
-    xr = xarray()
+    xr = _xarray()
     require("cftime", "netcdf", "Reading NetCDF and CF data")
     kept = {key: attrs[key] for key in ("units", "calendar") if key in attrs}
-    encoded = xr.Dataset({"times": ("cell", numbers.reshape(-1), kept)})
     try:
         # Not catch_warnings, which is not thread safe: these announce the choices made here.
         warnings.filterwarnings("ignore", _TIME_WARNINGS, xr.SerializationWarning)
-        coder = xr.coders.CFDatetimeCoder(time_unit="us")
-        times = xr.decode_cf(encoded, decode_times=coder).variables["times"].values
+        times = xr.coding.times.decode_cf_datetime(numbers.reshape(-1), **kept, time_unit="us")
     except (ValueError, OverflowError, TypeError):
         # Such as "months since", which has no fixed length.
         times = np.array([f"{number} {kept['units']}" for number in numbers.reshape(-1).tolist()])

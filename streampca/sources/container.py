@@ -5,8 +5,10 @@ from __future__ import annotations
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib import import_module
+from itertools import pairwise
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from streampca.errors import DataError
@@ -15,6 +17,9 @@ from streampca.sources.base import Request
 from streampca.sources.dense import DenseSource
 from streampca.sources.labels import Labels, plain_labels
 from streampca.sources.vectors import Vector
+
+# Decoders hold several copies of all the chunks that one request touches.
+_DECODED_AT_ONCE = 2**19
 
 
 @dataclass(frozen=True)
@@ -64,16 +69,24 @@ class DenseVector(Vector):
             raise DataError(
                 f"{source.name} has shape {source.shape}, not one axis. Write it again."
             )
-        self._source, self.length, self.dtype = source, source.n_rows, source.dtype
+        self._storage, self.length, self.dtype = source.storage, source.n_rows, source.dtype
         self.chunk_length = source.chunk_rows
+        self._step = max(1, _DECODED_AT_ONCE // self.chunk_length) * self.chunk_length
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
-        return self._source.read(start, stop)[:, 0]
+        values = np.empty(stop - start, self._storage.dtype)
+        if start < stop:
+            edges = [start, *range(start - start % self._step + self._step, stop, self._step), stop]
+            with self._storage.open() as fill:
+                for first, last in pairwise(edges):
+                    fill((first,), values[first - start : last - start])
+        return values.astype(self.dtype, copy=False)
 
     def working_bytes(self, count: int) -> int:
-        storage = self._source.storage
-        swapped = 0 if storage.dtype == self.dtype else count * storage.dtype.itemsize
-        return swapped + storage.working_bytes((max(1, min(count, self.length)),))
+        stored = self._storage.dtype
+        converting = 0 if stored == self.dtype else count * stored.itemsize
+        box = min(count + self.chunk_length, self._step, self.length)
+        return converting + self._storage.working_bytes((max(1, box),))
 
 
 class StoredLabels(Labels):

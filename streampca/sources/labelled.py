@@ -27,6 +27,7 @@ class Labelled(Source):
         self._matrix, self._ids, self._weights = matrix, ids, weights
         self.name, self.dtype, self.n_rows = matrix.name, matrix.dtype, matrix.n_rows
         self.features, self.notes = features, matrix.notes
+        self.scratch_bytes = getattr(matrix, "scratch_bytes", 0)
         self.id_dtype = None if ids is None else ids.dtype
         self.check_count(features.count, matrix.features.count, "columns")
         for vector in (ids, weights):
@@ -51,19 +52,20 @@ class Labelled(Source):
     def blocks(self, part: Part, rows: int) -> Iterator[Block]:
         row = self._first_row[part.start]
         ids, weights = (_Window(labels, row + part.rows) for labels in (self._ids, self._weights))
-        for block in self._matrix.blocks(part, rows):
-            stop = row + block.values.shape[0]
-            yield Block(self._convert(block.values), ids.take(row, stop), weights.take(row, stop))
+        for values in self._values(part, rows):
+            stop = row + values.shape[0]
+            yield Block(values, ids.take(row, stop), weights.take(row, stop))
             row = stop
 
-    def _convert(self, values: Any) -> Any:
-        return values
+    def _values(self, part: Part, rows: int) -> Iterator[Any]:
+        return (block.values for block in self._matrix.blocks(part, rows))
 
     def reader_bytes(self, rows: int) -> int:
         total = self._matrix.reader_bytes(rows)
+        longest = max((part.rows for part in self.parts()), default=0)
         for vector in (self._ids, self._weights):
             if vector is not None:
-                count = min(_span(vector, rows), self.n_rows)
+                count = min(_span(vector, rows), longest)
                 total += 2 * count * vector.value_bytes + vector.working_bytes(count)
         return total
 

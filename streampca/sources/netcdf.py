@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from streampca.errors import DataError
 from streampca.features import Coordinate, Features, listed
 from streampca.location import Location
 from streampca.sources import grid_roles, grid_variables
-from streampca.sources.base import Request, Source
+from streampca.sources.base import Part, Request, Source
 from streampca.sources.cf_decoding import Unpacking, is_time
 from streampca.sources.container import Container
 from streampca.sources.grid_labels import SampleLabels, coordinate, decoded
@@ -81,8 +83,11 @@ class GridSource(Labelled):
                 f"--sample-axis {axis} takes them along {times[0]!r}.",
             )
 
-    def _convert(self, values: Any) -> Any:
-        return self._unpack(values)
+    def _values(self, part: Part, rows: int) -> Iterator[Any]:
+        height = min(rows, part.rows) if self._unpack.changes_values else 0
+        buffer = np.empty((height, self.features.count), self.dtype)
+        for stored in super()._values(part, rows):
+            yield self._unpack(stored, buffer[: len(stored)])
 
     def reader_bytes(self, rows: int) -> int:
         cells = min(rows, self.n_rows) * self.features.count

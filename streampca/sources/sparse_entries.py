@@ -43,6 +43,7 @@ class SparseEntries(SparseMatrix):
         self._group = max(1, -(-self.n_rows // MOST_GROUPS))
         # A row is numbered within its bucket.
         self._record = np.dtype([("row", "i4"), ("column", "i4"), ("value", self.dtype)])
+        self.scratch_bytes = data.length * self._record.itemsize
         self._copy = ScratchCopy(scratch, name)
 
     @abstractmethod

@@ -27,6 +27,7 @@ POINTERS_AT_ONCE = 2**17
 class SparseMatrix(Source):
     n_rows: int
     layout: str
+    scratch_bytes: int
 
     def __init__(self, name: str, shape: tuple[int, int], data: Vector) -> None:
         self.name, self._data = name, data
@@ -111,6 +112,7 @@ class SparseRows(SparseMatrix):
         self.check_vector(indices, "indices", data.length)
         self.check_vector(indptr, "row pointers", self.n_rows + 1)
         self._indices, self._indptr = indices, indptr
+        self.scratch_bytes = sum(vector.scratch_bytes for vector in (data, indices, indptr))
         self._entry_bytes = data.dtype.itemsize + indices.dtype.itemsize
         # Both neighbours decode a chunk that a boundary divides, so a part is at least a chunk.
         chunk = min(max(data.chunk_length, indices.chunk_length), data.length)

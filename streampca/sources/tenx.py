@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from streampca.errors import DataError, UsageError
 from streampca.features import Features, listed
 from streampca.location import Location
-from streampca.sources.base import Request, Source
+from streampca.sources.base import Part, Request, Source
 from streampca.sources.container import Container, StoredLabels
 from streampca.sources.labelled import Labelled
 from streampca.sources.labels import plain_labels
@@ -44,8 +45,9 @@ class TenxSource(Labelled):
         types, counts = np.unique(table.get("feature_type", []), return_counts=True)
         self._types = dict(zip(types.tolist(), counts.tolist(), strict=True))
 
-    def _convert(self, values: Any) -> Any:
-        return values if self._columns is None else values[:, self._columns]
+    def _values(self, part: Part, rows: int) -> Iterator[Any]:
+        for values in super()._values(part, rows):
+            yield values if self._columns is None else values[:, self._columns]
 
     def reader_bytes(self, rows: int) -> int:
         selecting = 0 if self._columns is None else self._matrix.reader_bytes(rows)

@@ -17,6 +17,8 @@ class Vector(ABC):
     dtype: np.dtype[Any]
     chunk_length: int = 1
     """How many values must be decoded to get one."""
+    scratch_bytes: int = 0
+    """The disk that `read` takes."""
 
     @abstractmethod
     def read(self, start: int, stop: int) -> NDArray[Any]:

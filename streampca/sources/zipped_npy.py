@@ -72,6 +72,8 @@ class ZippedArray(Vector):
             file.seek(info.header_offset)
             extra = sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size)))
             self.offset = info.header_offset + _LOCAL_HEADER.size + extra + self._header_bytes
+        if self.offset is None and self._size > SMALL_BYTES:
+            self.scratch_bytes = self._size
         self._copy = ScratchCopy(scratch, location.name)
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
