@@ -25,7 +25,7 @@ __all__ = ["open_file", "open_member", "open_object", "open_root"]
 
 # Importing tensorstore takes about as long as it saves on this many chunks, or this many bytes.
 _TENSORSTORE_CHUNKS = 1500
-_TENSORSTORE_BYTES = 2**30
+_TENSORSTORE_BYTES = 2**29
 _DEEPEST_GROUP = 32
 
 
@@ -89,6 +89,11 @@ def _open_plain(root: Any, holder: Any, store: str, request: Request) -> DenseSo
             return None
         path = members.choose(listing, request, store)
     array = _array(root, path, store)
+    if is_ours and path == "scores" and array.dtype.itemsize <= 2:
+        raise DataError(
+            f"{store}:scores is scaled to fit {array.dtype}, so its stored values are not the "
+            "scores. Decode them with streampca export, and give that file."
+        )
     if not listing and not is_ours and _is_gridded(root, path, array):
         return None
     source = _source(array, path, holder, store, request)

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -150,14 +150,12 @@ class ZarrStorage(Storage):
         import tensorstore
 
         directory = (self.holder / self.path).address.rstrip("/")
-        one_core = {"limit": 1}
         spec = {
             "driver": self.tensorstore_driver,
             "kvstore": {"driver": "file", "path": f"{directory}/"},
-            "context": {"data_copy_concurrency": one_core, "file_io_concurrency": one_core},
         }
         try:
-            return tensorstore.open(spec, read=True).result()
+            return tensorstore.open(spec, read=True, context=_tensorstore_context()).result()
         except ValueError:
             return None
 
@@ -175,6 +173,14 @@ class _RetryingStore(FsspecStore):
                     raise ConnectionError(str(error) or type(error).__name__) from None
             await asyncio.sleep(pause)
         return None
+
+
+@cache
+def _tensorstore_context() -> Any:
+    """One for all reads: a context's new threads nearly double the time of a part."""
+    import tensorstore
+
+    return tensorstore.Context()
 
 
 def _fill_by_tensorstore(array: Any, corner: tuple[int, ...], out: NDArray[Any]) -> None:

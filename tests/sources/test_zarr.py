@@ -152,3 +152,6 @@ def test_our_own_stores_are_plain_groups(path):
     root.create_array("reconstruction", data=VALUES, dimension_names=("sample", "y", "x"))
     root.create_array("x", data=np.arange(6), dimension_names=("x",))
     check_source(open_one(path, dataset="reconstruction"), as_rows(VALUES))
+    root.create_array("scores", data=np.ones((3, 2), "i1"))
+    with pytest.raises(DataError, match="scaled to fit int8"):
+        open_one(path, dataset="scores")
