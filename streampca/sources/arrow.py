@@ -6,6 +6,7 @@ import mmap
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import IO, Any, NamedTuple
 
 from streampca.errors import DataError
@@ -81,18 +82,21 @@ class IpcSource(ArrowSource):
         else:
             stored = min(self.stored_bytes, 2 * _MAPPED_BYTES * columns + decoded * self.compressed)
         # The last slice of one batch is still in use while the next batch is decoded.
-        return stored + 2 * decoded * self.compressed
+        copies = 2 if columns == self.n_columns else 3
+        return stored + copies * decoded * self.compressed
 
     def _band(self) -> int:
         # A remote batch is fetched whole, whichever columns are wanted.
         return len(self.choice.positions) if self.location.is_remote else super()._band()
 
     def batches(self, part: Part, positions: list[int], rows: int) -> Iterator[Any]:
-        rank = {position: i for i, position in enumerate(sorted(positions))}
-        order = [rank[position] for position in positions]
+        # Asking for some fields spares decompressing the rest, but copies what could be mapped.
+        fields = sorted(positions) if self.compressed else []
+        rank = {position: i for i, position in enumerate(fields)}
+        order = [rank.get(position, position) for position in positions]
         with (
             reading(self.location.name, self.format),
-            self._reader(list(rank)) as (reader, release),
+            self._reader(fields) as (reader, release),
         ):
             for index in range(part.start, part.stop):
                 batch = reader.get_batch(index) if self.indexed else reader.read_next_batch()
@@ -107,16 +111,21 @@ class IpcSource(ArrowSource):
     @contextmanager
     def _reader(self, fields: list[int]) -> Iterator[tuple[Any, Callable[[], object]]]:
         """A reader, and a function that lets go of the mapped pages that have been read."""
-        opener = pa.ipc.open_file if self.indexed else pa.ipc.open_stream
         options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
+        opener = partial(
+            pa.ipc.open_file if self.indexed else pa.ipc.open_stream,
+            options=options,
+            # Arrow's own allocator keeps the pages of a freed batch.
+            memory_pool=pa.system_memory_pool(),
+        )
         with self.location.open() as file:
             if self.location.is_remote or not hasattr(mmap, "MADV_DONTNEED"):
-                yield opener(file, options=options), lambda: None
+                yield opener(file), lambda: None
                 return
             # Mapping lets a batch larger than memory be read a slice at a time.
             mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         yield (
-            opener(pa.py_buffer(mapped), options=options),
+            opener(pa.py_buffer(mapped)),
             lambda: mapped.madvise(mmap.MADV_DONTNEED),
         )
 

@@ -27,12 +27,18 @@ from streampca.sources.arrow_values import pa, pc
 from streampca.sources.base import PART_BYTES, Block, Part, Request
 from streampca.sources.columns import choose_columns
 from streampca.sources.spelling import BadCell
-from streampca.sources.table import TILE_COLUMNS, TableSource, float_dtype, ragged, regroup
+from streampca.sources.table import (
+    ALLOCATOR_BYTES,
+    TILE_COLUMNS,
+    TableSource,
+    float_dtype,
+    ragged,
+    regroup,
+)
 
 # Where decoding all columns side by side would hold more, they take turns through scratch.
 MAX_DECODER_BYTES = 128 * 2**20
 _BATCH_BYTES = 4 * 2**20
-_ALLOCATOR_BYTES = 24 * 2**20
 
 
 class ArrowSource(TableSource):
@@ -98,7 +104,7 @@ class ArrowSource(TableSource):
         # The block that spans batches, and two batches both decoded and converted.
         copies = 10 if self.choice.is_list else 5
         held = rows + copies * min(self._batch_rows(rows), self.n_rows or 0)
-        return held * self.row_bytes + self.decoder_bytes(self._band()) + _ALLOCATOR_BYTES
+        return held * self.row_bytes + self.decoder_bytes(self._band()) + ALLOCATOR_BYTES
 
     def blocks(self, part: Part, rows: int) -> Iterator[Block]:
         whole = self._band() == len(self.choice.positions)

@@ -16,9 +16,8 @@ from numpy.typing import NDArray
 from streampca.errors import DataError
 from streampca.location import Location
 from streampca.sources.base import PART_BYTES, Block, Part, Request, Source
-from streampca.sources.columns import Choice, choose_columns
 from streampca.sources.csv_cells import BLANKS, last_record_end, line_ends, some_record_end
-from streampca.sources.csv_layout import Sample, sniff
+from streampca.sources.csv_judging import judge
 from streampca.sources.csv_rows import Parsed, Rows
 from streampca.sources.csv_text import (
     CHUNK_BYTES,
@@ -31,10 +30,9 @@ from streampca.sources.csv_text import (
     too_long,
 )
 from streampca.sources.spelling import BadCell
-from streampca.sources.table import ID_BYTES, TEXT, TableSource, reading, regroup
+from streampca.sources.table import ALLOCATOR_BYTES, ID_BYTES, TEXT, TableSource, reading, regroup
 
 _FORMAT = "delimited text"
-_GLANCE_LINES = 6
 _LEAST_LINE_LIMIT = 2 * 2**20
 _PARSING_THREADS = 2
 # What the decoders of xz and zstd hold at their highest usual settings.
@@ -62,7 +60,7 @@ class CsvSource(TableSource):
         stream, self.codec = decompressed(file, name, seekable=location is not None)
         head, self.small = read_head(stream, name, request.skip_rows or 0)
         text = head + b"\n" if self.small else head[: max(map(head.rfind, b"\r\n"))] + b"\n"
-        sample, choice = _judge(text, name, request, location.address if location else "")
+        sample, choice = judge(text, name, request, location.address if location else "")
         super().__init__(name, choice)
         self.notes = sample.notes + self.notes
         self.layout, self.location, self.rereadable = sample.layout, location, location is not None
@@ -104,8 +102,8 @@ class CsvSource(TableSource):
         # At worst every other byte starts a cell, which is held in several forms.
         parsing = (40 * chunk + min(ids, 40 * chunk)) * (_PARSING_THREADS if self._threaded else 1)
         long_line = 0 if self.small else 8 * self.line_limit
-        codec = _CODEC_BYTES.get(self.codec or "", 8 * 2**20)
-        return rows * self.row_bytes + parsing + long_line + codec
+        codec = _CODEC_BYTES.get(self.codec or "", 0)
+        return rows * self.row_bytes + parsing + long_line + codec + ALLOCATOR_BYTES
 
     @property
     def _threaded(self) -> bool:
@@ -234,29 +232,3 @@ class CsvSource(TableSource):
             "first_data_line": layout.lines_above + 1,
             "compression": self.codec,
         }
-
-
-def _judge(head: bytes, name: str, request: Request, path: str) -> tuple[Sample, Choice]:
-    def judge(lines: int | None) -> tuple[Sample, Choice]:
-        sample = sniff(head, name, request, lines)
-        columns = sample.columns
-        choice = choose_columns(
-            name, sample.names, sample.kinds, request, lambda i: list(columns[i]), path
-        )
-        return sample, choice
-
-    # One of many files needs only a glance, if that shows it to be plain and like the first.
-    if request.expected is not None:
-        with suppress(DataError):
-            sample, choice = judge(_GLANCE_LINES)
-            layout = sample.layout
-            plain = layout.delimiter == "," or any(
-                "." in cell for cell in sample.columns[choice.positions[0]]
-            )
-            if (
-                plain
-                and layout.lines_above <= 1
-                and choice.features.count == request.expected.count
-            ):
-                return sample, choice
-    return judge(None)

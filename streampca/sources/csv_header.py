@@ -11,7 +11,7 @@ from streampca.errors import DataError
 from streampca.sources.base import Request
 from streampca.sources.spelling import looks_numeric, mostly_numbers, words_among
 
-_SETTLE = "Pass --header if it names the columns, or --no-header if it is data."
+_SETTLE = "Pass --header if it names the columns, --no-header if it is data, or --skip-rows."
 
 
 class Row(NamedTuple):

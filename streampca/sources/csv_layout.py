@@ -38,11 +38,11 @@ class Layout:
     longest_line: int
     mean_line: float
     has_header: bool
-    has_text: bool
-    has_quoted_newlines: bool
-    flags: tuple[int, ...]
+    has_text: bool = False
+    has_quoted_newlines: bool = False
+    flags: tuple[int, ...] = ()
     """Columns of true and false."""
-    blank: tuple[int, ...]
+    blank: tuple[int, ...] = ()
     """Nameless empty columns, as a delimiter at the end of each line makes."""
 
 
@@ -146,10 +146,12 @@ def _rows(records: Records, name: str, skip: int, most_cells: int | None = None)
 
 
 def _usual_width(rows: list[Row]) -> int:
-    """The commonest width of the later rows, which are below any title."""
+    """The commonest width of the later rows with numbers, which are below any title."""
     everywhere = Counter(len(row.cells) for row in rows)
-    later = Counter(len(row.cells) for row in rows[len(rows) // 2 :])
-    return max(later, key=lambda width: (later[width] + everywhere[width] / 2, width))
+    data = [row for row in rows if any(map(looks_numeric, row.cells))] or rows
+    later = Counter(len(row.cells) for row in data[len(data) // 2 :])
+    widths = {len(row.cells) for row in data}
+    return max(widths, key=lambda w: (later[w] + everywhere[w], everywhere[w], w))
 
 
 def _best_split(text: bytes, name: str, request: Request) -> Records:

@@ -70,13 +70,16 @@ class ParquetSource(ArrowSource):
             (chunk for chunk in chunks if chunk.path_in_schema not in unread),
             key=lambda chunk: chunk.total_uncompressed_size,
         )
-        size, page = chunk.total_uncompressed_size, _USUAL_PAGE_BYTES
-        if size > page:
-            offsets = filter(None, (chunk.dictionary_page_offset, chunk.data_page_offset))
-            page = max(page, *(_page_bytes(file, offset) or size for offset in offsets))
+        size = chunk.total_uncompressed_size
+        dictionary = _page_bytes(file, chunk.dictionary_page_offset) or 0
+        first = _page_bytes(file, chunk.data_page_offset) or size
+        page = max(dictionary, first, min(size - dictionary, _USUAL_PAGE_BYTES))
         if page > MAX_CHUNK_BYTES:
-            raise DataError(f"{self.name} has pages of {page:,} bytes. Write smaller row groups.")
-        return (4 if chunk.has_dictionary_page else 3) * min(size, page)
+            raise DataError(
+                f"{self.name} has pages of {page:,} bytes, and the limit is {MAX_CHUNK_BYTES:,}. "
+                "Write it in smaller row groups."
+            )
+        return dictionary + 3 * page
 
     def decoder_bytes(self, columns: int) -> int:
         buffers = min(self.column_bytes, _buffer_bytes(self.location)) + _COLUMN_READER_BYTES
@@ -118,8 +121,10 @@ def _opened(location: Location, metadata: Any = None) -> Iterator[tuple[Any, Any
         yield file, parquet
 
 
-def _page_bytes(file: Any, offset: int) -> int | None:
+def _page_bytes(file: Any, offset: int | None) -> int | None:
     """The decoded size of a page, which no footer records: its header's second Thrift field."""
+    if not offset:
+        return None
     file.seek(offset)
     field = re.match(rb"\x15.\x15([\x80-\xff]{0,4}[\x00-\x7f])", file.read(8), re.DOTALL)
     return sum((byte & 127) << 7 * i for i, byte in enumerate(field[1])) >> 1 if field else None

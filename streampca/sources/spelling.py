@@ -43,8 +43,10 @@ class BadCell(Exception):
 
 def not_a_number(cell: str, *, delimited: bool) -> str:
     remedy = "Correct it, or leave the column out with --exclude."
-    if delimited and looks_numeric(cell) and re.search(r"\d[,.' \xa0\u202f]\d", cell):
+    if delimited and re.fullmatch(r"[-+]?[0-9]*([,.' \xa0\u202f][0-9]+)+", cell):
         remedy = "Name the decimal mark with --decimal . or --decimal , or correct the value."
+    elif looks_numeric(cell):
+        remedy = "Write it with plain digits and a leading - if any, without brackets or units."
     elif delimited:
         remedy = "Correct it, list it in --na-values, or leave the column out with --exclude."
     return f"{cell[:60]!r} is not a number. {remedy}"

@@ -18,6 +18,8 @@ TEXT = np.dtypes.StringDType()
 # Columns are turned to rows a few at a time, so that the cache holds the lines being read.
 TILE_COLUMNS = 32
 ID_BYTES = 512
+# What Arrow's allocator keeps for a thread, beyond the buffers in use.
+ALLOCATOR_BYTES = 48 * 2**20
 
 
 class TableSource(Source):

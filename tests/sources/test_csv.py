@@ -202,6 +202,13 @@ def test_positions(opened):
         opened(text, expected=Features.named("abcd"))
 
 
+@pytest.mark.parametrize(
+    "text", ["x,y\r\n1.5,20\r\n-2.25,3\r\n4,.5", CLEAN, GERMAN, "Title\n" * 9 + CLEAN]
+)
+def test_later_files_have_their_own_layout(opened, text):
+    check_source(opened(text, expected=Features.named("xy")), VALUES, names="xy")
+
+
 def test_expected_columns_are_numbers_whatever_they_hold(opened):
     with pytest.raises(DataError, match="line 2, column 'name'"):
         read_all(opened(CLEAN, expected=Features.named(["name", "x", "y"])))

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.dataset
 import pytest
 
 from streampca.errors import DataError
@@ -198,6 +199,12 @@ def test_batches_and_series():
         pl.Series("x", [1, 2]),
     ):
         check_source(formats.open_object(data, Request()), [[1], [2]])
+
+
+def test_lazy_tables():
+    lazy = pl.from_pandas(table()).lazy()
+    for data in (lazy, pa.table(table()).to_reader(2), pyarrow.dataset.dataset(pa.table(table()))):
+        check_source(formats.open_object(data, Request()), XY, names="xy")
 
 
 PENGUINS = ("Culmen Length (mm)", "Culmen Depth (mm)", "Flipper Length (mm)", "Body Mass (g)")
