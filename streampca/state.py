@@ -47,9 +47,8 @@ def rebuild(outline: Any, load: Callable[[str], NDArray[Any]], types: Iterable[t
             return item
         if "array" in item:
             return load(item["array"])
-        members = {
-            key: build(entry) for key, entry in item.get("fields", item.get("items")).items()
-        }
+        entries = item["fields" if "type" in item else "items"]
+        members = {key: build(entry) for key, entry in entries.items()}
         return by_name[item["type"]](**members) if "type" in item else members
 
     return build(outline)

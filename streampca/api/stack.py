@@ -69,8 +69,9 @@ class Stack:
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
-        shaped = {how.dtype(s.dtype) for s, how in zip(self.sources, self.shapings, strict=True)}
-        return np.result_type(*shaped)
+        pairs = zip(self.sources, self.shapings, strict=True)
+        shaped = {shaping.dtype(source.dtype) for source, shaping in pairs if source.n_rows != 0}
+        return np.result_type(*shaped or [np.float32])
 
     @cached_property
     def id_dtype(self) -> np.dtype[Any] | None:
