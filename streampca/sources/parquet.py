@@ -53,10 +53,9 @@ class ParquetSource(ArrowSource):
         rows = [group.num_rows for group in groups]
         super().__init__(location.name, schema, rows, request, head, location.address)
         self.location = location
-        self.alone = len(self.parts()) <= 1
         # Parsing the footer for each part would be quadratic; keeping it for each of thousands
         # of small files would fill the memory.
-        self.metadata = None if self.alone else metadata
+        self.metadata = metadata if len(self.parts()) > 1 else None
         self.column_bytes = self._column_bytes(file, groups) if self.n_rows else 0
 
     def _column_bytes(self, file: Any, groups: list[Any]) -> int:
@@ -87,12 +86,12 @@ class ParquetSource(ArrowSource):
         return columns * (self.column_bytes + buffers)
 
     def batches(self, part: Part, positions: list[int], rows: int) -> Iterator[Any]:
-        threads = self.alone and part.rows * self.row_bytes > 2**22
         with _opened(self.location, self.metadata) as (_, parquet):
             stored = parquet.schema_arrow.names
             names = [stored[i] for i in positions]
             groups = range(part.start, part.stop)
-            for batch in parquet.iter_batches(rows, groups, names, use_threads=threads):
+            # Each of Arrow's threads would keep memory of its own, which the plan cannot bound.
+            for batch in parquet.iter_batches(rows, groups, names, use_threads=False):
                 # A name with a dot also selects the field of a struct that it spells.
                 yield batch if batch.num_columns == len(names) else batch.select(names)
 
