@@ -37,3 +37,15 @@ def planted(rng, n, d, variances, dtype=np.float64):
     left = np.linalg.qr(left - left.mean(axis=0))[0]
     right = np.linalg.qr(rng.standard_normal((d, rank)))[0]
     return ((left * np.sqrt(np.asarray(variances) * (n - 1))) @ right.T).astype(dtype)
+
+
+def assert_matches(model, truth, rtol=1e-10, *, vectors=True):
+    """Variances agree, and so do the components whose variance is well apart from the others."""
+    k = model.n_components
+    np.testing.assert_allclose(model.explained_variance, truth.variances[:k], rtol=rtol)
+    ratios = truth.variances[:k] / truth.variances.sum()
+    np.testing.assert_allclose(model.explained_variance_ratio, ratios, rtol=2 * rtol)
+    steps = -np.diff(truth.variances, prepend=np.inf, append=0)
+    gaps = (np.minimum(steps[:-1], steps[1:]) / truth.variances[0])[:k]
+    for j in np.flatnonzero(gaps > 1e-3) if vectors else ():
+        assert np.abs(model.components[j] - truth.components[j]).max() < 10 * rtol / gaps[j]

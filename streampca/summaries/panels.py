@@ -74,7 +74,7 @@ def polish_orthonormal(rows: Array) -> Array:
 
 
 def graded_root(matrix: Array) -> Array:
-    """R with RᵀR = matrix, accurate relative to each entry's own row and column."""
+    """R with RᵀR = a Gram matrix, accurate relative to each entry's own row and column."""
     sizes = np.sqrt(np.maximum(np.diagonal(matrix), 0))
     divisors = np.where(sizes > 0, sizes, 1)
     values, vectors = np.linalg.eigh(matrix / divisors / divisors[:, None])
@@ -89,5 +89,11 @@ def graded_eigh(matrix: Array) -> tuple[Array, Array]:
     if diagonal.min() > 1e-9 * diagonal.max():
         values, vectors = np.linalg.eigh(matrix)
         return np.maximum(values[::-1], 0), vectors.T[::-1]
-    _, singular, vectors = np.linalg.svd(graded_root(matrix))
+    from scipy.linalg.lapack import dpstrf
+
+    # Pivoting takes the large directions first, so rounding noise in null ones cannot reach them.
+    triangle, pivots, rank, _ = dpstrf(matrix, tol=0.0)
+    root = np.zeros_like(matrix)
+    root[:rank, pivots - 1] = np.triu(triangle)[:rank]
+    _, singular, vectors = np.linalg.svd(root)
     return singular**2, vectors
