@@ -12,6 +12,17 @@ class DataError(StreamPCAError, ValueError):
     """An input or a store is unreadable, or unfit for what was asked of it."""
 
 
+class InputChangedError(DataError):
+    """An input changed during the job, so nothing that the job has saved can be trusted."""
+
+    @classmethod
+    def of(cls, name: str) -> "InputChangedError":
+        return cls(
+            f"{name} changed while the job was reading it. "
+            "Run the job again once nothing is writing to it."
+        )
+
+
 class UsageError(StreamPCAError, ValueError):
     """The options are wrong whatever the data. The command line exits with 2."""
 
@@ -22,6 +33,10 @@ class BudgetError(StreamPCAError):
 
 class OutputError(StreamPCAError):
     """The output cannot be written, or must not be."""
+
+
+class ClusterError(StreamPCAError):
+    """A dask cluster cannot be reached, or its workers cannot do the job."""
 
 
 class MissingExtraError(StreamPCAError, ImportError):

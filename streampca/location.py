@@ -92,7 +92,11 @@ class Location:
         if self.address.startswith(("s3://", "s3a://")):
             require("s3fs", "s3", f"Reaching {self.name}")
         try:
-            return url_to_fs(self.address)
+            found = url_to_fs(self.address)
+            # A cached listing would hide what other processes have written since.
+            if found[0].async_impl:
+                found = url_to_fs(self.address, use_listings_cache=False)
+            return found
         except Exception as error:
             raise DataError(f"Cannot reach {self.name}: {self.explain(error)}") from None
 

@@ -15,8 +15,9 @@ from typing import Any, Self, TypeVar
 import xxhash
 
 from streampca.api.call import Call
+from streampca.api.placement import least_cluster_tasks, scheduler_for
 from streampca.api.stack import Stack
-from streampca.errors import BudgetError, DataError, OutputError, StreamPCAError
+from streampca.errors import BudgetError, DataError, InputChangedError, OutputError, StreamPCAError
 from streampca.location import Location
 from streampca.options import Options
 from streampca.parsing import format_size
@@ -33,7 +34,7 @@ from streampca.summaries.moments import ColumnSummary
 from streampca.summaries.polish import Image
 from streampca.tasks.pieces import group_pieces
 from streampca.tasks.score import Written
-from streampca.tasks.sinks import Spill
+from streampca.tasks.sinks import Spill, SpillSink
 from streampca.tasks.summarise import Tally
 
 T = TypeVar("T")
@@ -57,6 +58,9 @@ class Job:
         self.passes = 0
         self.checkpoints: Checkpoints | None = None
         self._runner: Runner | None = None
+        self._inputs: Sequence[Location] = ()
+        # Whether the plan has scores pass through scratch.
+        self.spills = False
         self._reserved = 0
         self._capacity: Capacity | None = None
 
@@ -72,7 +76,8 @@ class Job:
                 self._runner.close()
         finally:
             if self.destination is not None:
-                kept = self.destination.release(keep_checkpoints=error is not None)
+                resumable = error is not None and not isinstance(error, InputChangedError)
+                kept = self.destination.release(keep_checkpoints=resumable)
         if kept:
             self.monitor.note("The work so far is kept. Run the same command again to resume.")
         if isinstance(error, Exception) and (explained := self._explained(error)):
@@ -99,8 +104,13 @@ class Job:
     def runner(self) -> Runner:
         """Made once the inputs are open, so that the memory that this took is counted."""
         if self._runner is None:
-            self._runner = open_runner(self.options)
+            self._runner = open_runner(self.options, self.monitor.note)
         return self._runner
+
+    def place(self, stack: Stack) -> None:
+        """Decide between threads and a cluster, before anything is planned."""
+        scheduler = scheduler_for(stack, self.options, self.monitor)
+        self.options, self._inputs = replace(self.options, scheduler=scheduler), stack.locations
 
     def reserve(self, size: int) -> None:
         """Set memory aside for the caller, before anything is planned."""
@@ -159,7 +169,9 @@ class Job:
     ) -> T:
         """One pass over the input. `identity` is JSON that tells it from the job's others."""
         self.passes += 1
-        tasks = partial(group_pieces, stack.pieces, layout.tasks)
+        least = 1 if self.options.scheduler is None else least_cluster_tasks(stack)
+        tasks = partial(group_pieces, stack.pieces, max(layout.tasks, least))
+        identity = [identity, len(stack.pieces)]
         return self.fold(label, identity, work, tasks, layout, stack.extent.n_rows, writer)
 
     def fold(
@@ -185,33 +197,44 @@ class Job:
         rows_done = max(0, total_rows - sum(task.rows for task in tasks))
         if state is not None:
             self.monitor.note(f"{label}: resuming after {rows_done:,} rows.")
+        # As many as a run from the start would use, since the rounding depends on it.
+        workers = max(1, min(layout.workers, len(tasks_after(0) if done else tasks)))
 
         def milestone(task: Any, settled: Callable[[], T]) -> None:
             last = task is tasks[-1]
             if checkpoints and checkpoints.is_due(stage, layout.state_bytes, stage_ends=last):
                 checkpoints.save(stage, task.stop, settled)
 
-        with self.monitor.stage(label, total_rows, rows_done) as tick:
+        with (
+            self.runner.sharing(self._inputs, self._workers_folders(work, writer)),
+            self.monitor.stage(label, total_rows, rows_done) as tick,
+        ):
             result = self.runner.fold(
-                work, tasks, state, workers=layout.workers, tick=tick, milestone=milestone
+                work, tasks, state, workers=workers, tick=tick, milestone=milestone
             )
         if writer is not None and not writer.is_complete():
             if checkpoints is not None:
                 checkpoints.forget(stage)
+            if done:
+                return self.fold(label, identity, work, tasks_after, layout, total_rows, writer)
             raise OutputError(
                 f"Chunks that were written for {writer.location.name} have gone missing. "
                 "Run the job again, and leave its unfinished files alone."
             )
         return result
 
+    def _workers_folders(self, work: Work[T], writer: SampleWriter | None) -> list[Location]:
+        """Where tasks write, in this stage or a later one, so that a refusal comes early."""
+        if self.destination is None or not (writer or self.writes_scores):
+            return []
+        spills = self.spills or isinstance(getattr(work, "sink", None), SpillSink)
+        return [self.destination.staging, *[Location.of(self.destination.scratch)] * spills]
+
     def check_unchanged(self, stack: Stack, stamp: str | None) -> None:
         """A second read notices changes by its hashes. After a single read, only stamps can."""
         if self.passes == 1 and stamp is not None and stamp_of(stack) != stamp:
             name = stack.sources[0].name if len(stack.sources) == 1 else "An input"
-            raise DataError(
-                f"{name} changed while the job was reading it. "
-                "Run the job again once nothing is writing to it."
-            )
+            raise InputChangedError.of(name)
 
     def _explained(self, error: Exception) -> StreamPCAError | None:
         if isinstance(error, MemoryError):
@@ -234,7 +257,7 @@ class Job:
 
 def stamp_of(stack: Stack) -> str | None:
     """Changes whenever an input may have. None for data in memory or from a stream."""
-    if len(stack.locations) < len(stack.sources):
+    if not all(source.location and source.self_contained for source in stack.sources):
         return None
     try:
         return digest_of([location.stamp() for location in stack.locations])

@@ -15,6 +15,7 @@ from streampca.cli import render
 from streampca.errors import StreamPCAError, UsageError
 from streampca.options import COMMAND_GROUPS, DEFINITIONS, flag_name, in_groups
 from streampca.progress import Monitor
+from streampca.stopping import stopping_on_signals
 
 DRIFT_ALARM = 3
 
@@ -38,10 +39,9 @@ class Command(click.Command):
             if ctx.get_parameter_source(name) is not ParameterSource.DEFAULT
         }
         as_json = given.pop("as_json", False)
-        # So that the job unwinds, as it does for Ctrl-C.
-        signal.signal(signal.SIGTERM, _interrupt)
         try:
-            result = self.callback(progress=Monitor(progress=True, owns_process=True), **given)
+            with stopping_on_signals():
+                result = self.callback(progress=Monitor(progress=True, owns_process=True), **given)
         except StreamPCAError as error:
             _fail(f"Error: {error}", 2 if isinstance(error, UsageError) else 1)
         except KeyboardInterrupt as stop:
@@ -68,10 +68,6 @@ def _option(name: str) -> click.Option:
         return click.Option(names, metavar=facts["metavar"], help=facts["help"])
     # Both forms, so that a flag can beat the config file or a model's own setting.
     return click.Option([f"{flag}/--no-{flag[2:]}"], default=None, help=facts["help"])
-
-
-def _interrupt(number: int, frame: Any) -> None:
-    raise KeyboardInterrupt(number)
 
 
 def _fail(message: str, status: int) -> NoReturn:

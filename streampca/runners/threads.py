@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
@@ -14,6 +14,7 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
+from streampca.location import Location
 from streampca.runners.base import Capacity, Milestone, State, Tick, Work
 
 
@@ -59,6 +60,11 @@ class ThreadRunner:
 
     capacity: Capacity
 
+    def sharing(
+        self, inputs: Sequence[Location], folders: Sequence[Location]
+    ) -> AbstractContextManager[None]:
+        return nullcontext()
+
     def fold(
         self,
         work: Work[State],
@@ -75,11 +81,14 @@ class ThreadRunner:
             work.settle(state)
             return state
 
-        workers = max(1, min(workers, len(tasks)))
+        if state is None:
+            workers = max(1, min(workers, len(tasks)))
         with blas_threads(max(1, self.capacity.cores // workers)):
             if workers == 1:
                 for task in tasks:
                     state = work.run(work.start() if state is None else state, task, tick)
+                    # Always, or the rounding would depend on when checkpoints fall.
+                    work.settle(state)
                     milestone(task, settled)
                 return settled()
             with _in_order(work, tasks, workers, tick) as results:

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
-from zarr.storage import FsspecStore, LocalStore, WrapperStore
+from zarr.core.sync import sync
+from zarr.storage import LocalStore, WrapperStore
 
 from streampca.errors import DataError, StreamPCAError
 from streampca.location import Location
+from streampca.store.objects import zarr_store
 from streampca.summaries.base import Array
 
 CHUNK_BYTES = 2**22
@@ -45,8 +47,7 @@ def backend(location: Location, *, read_only: bool = False) -> Any:
     if path := location.path:
         store = LocalStore(path, read_only=read_only)
     else:
-        location.filesystem()
-        store = FsspecStore.from_url(location.address, read_only=read_only)
+        store = zarr_store(location, read_only=read_only)
     return _NoChunkMissing(store) if read_only else store
 
 
@@ -120,6 +121,16 @@ def reopen(store: Any, name: str) -> Any:
     array = zarr.open_array(store, path=name, mode="r+", zarr_format=3)
     inner = zarr.AsyncArray(array.metadata, array.store_path, config=_WRITE_EVERY_CHUNK)
     return zarr.Array(inner)
+
+
+def is_whole(array: Any) -> bool:
+    """Whether every chunk is there. Zarr's own count takes quadratic time."""
+
+    async def count() -> int:
+        keys = array.store.list_prefix(f"{array.path}/c/")
+        return len({key async for key in keys if key[-1].isdigit()})
+
+    return sync(count()) >= array.nchunks
 
 
 def put(array: Any, start: int, values: Array) -> None:

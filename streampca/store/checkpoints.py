@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import time
 import zipfile
 from collections.abc import Callable, Iterable
@@ -13,12 +14,22 @@ from typing import Any
 import numpy as np
 
 from streampca.state import flatten, rebuild, storable
+from streampca.store.disk import sync
 
 _LEAST_SECONDS_BETWEEN = 2.0
 # Waiting this many times as long as a save takes keeps the cost to 2%.
 _PATIENCE = 50
 _ASSUMED_BYTES_PER_SECOND = 5e8
 _OUTLINE = "outline.json"
+_SPILL = re.compile(r'\w+\.spill(?=")')
+_DAMAGED = (
+    *(OSError, ValueError, KeyError, TypeError, EOFError),
+    *(NotImplementedError, RuntimeError, zipfile.BadZipFile),
+)
+
+
+def has_checkpoint(directory: Path) -> bool:
+    return any(directory.glob("*.checkpoint"))
 
 
 class Checkpoints:
@@ -28,18 +39,21 @@ class Checkpoints:
         self._directory, self._types, self._flush = directory, tuple(types), flush
         self._saved_at = time.monotonic()
         self._cost = 0.0
+        self._tidy()
 
     def load(self, stage: str) -> tuple[int, Any]:
         """How many of the stage's pieces are done, and their state. A damaged file counts as 0."""
         try:
-            with np.load(self._path(stage), allow_pickle=False) as saved:
-                done, outline = json.loads(saved[_OUTLINE].tobytes())
+            with self._path(stage).open("rb") as file, np.load(file, allow_pickle=False) as saved:
+                done, outline, _ = json.loads(saved[_OUTLINE].tobytes())
                 return done, rebuild(outline, saved.__getitem__, self._types)
-        except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
+        except _DAMAGED:
             return 0, None
 
     def forget(self, stage: str) -> None:
-        self._path(stage).unlink(missing_ok=True)
+        if self._path(stage).exists():
+            self._path(stage).unlink()
+            sync(self._directory)
 
     def is_due(self, stage: str, state_bytes: int, *, stage_ends: bool) -> bool:
         """A finished stage is saved sooner, since later stages build on it."""
@@ -53,7 +67,8 @@ class Checkpoints:
         began = time.monotonic()
         outline, arrays = flatten(state())
         contents: dict[str, Any] = {name: storable(array) for name, array in arrays.items()}
-        contents[_OUTLINE] = np.frombuffer(json.dumps([done, outline]).encode(), np.uint8)
+        spills = self._spill_sizes(_SPILL.findall(json.dumps(outline)))
+        contents[_OUTLINE] = np.frombuffer(json.dumps([done, outline, spills]).encode(), np.uint8)
         self._flush()
         unfinished = self._path(stage).with_suffix(".unfinished")
         try:
@@ -66,6 +81,25 @@ class Checkpoints:
             unfinished.unlink(missing_ok=True)
         self._saved_at = time.monotonic()
         self._cost = self._saved_at - began
+
+    def _tidy(self) -> None:
+        """Remove checkpoints whose spills are not as they were, and files that none refers to."""
+        needed: set[str] = set()
+        for path in self._directory.glob("*.checkpoint"):
+            try:
+                with path.open("rb") as file, np.load(file, allow_pickle=False) as saved:
+                    _, _, spills = json.loads(saved[_OUTLINE].tobytes())
+            except _DAMAGED:
+                continue
+            if self._spill_sizes(spills) == spills and None not in spills.values():
+                needed |= {path.name, *spills}
+        for path in list(self._directory.iterdir()):
+            if path.is_file() and path.name not in needed:
+                path.unlink()
+
+    def _spill_sizes(self, names: Iterable[str]) -> dict[str, int | None]:
+        paths = (self._directory / name for name in names)
+        return {path.name: path.stat().st_size if path.exists() else None for path in paths}
 
     def _path(self, stage: str) -> Path:
         return self._directory / f"{stage}.checkpoint"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
-import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,8 +13,12 @@ import xxhash
 
 from streampca.errors import OutputError
 from streampca.location import Location
+from streampca.store.checkpoints import has_checkpoint
+from streampca.store.disk import Syncer, check_room, file_bytes, sync
 from streampca.store.read import root_attribute
-from streampca.store.workspace import HeldDirectory, Syncer, check_room, sync, tree_bytes
+from streampca.store.workspace import HeldDirectory, workspace_path
+
+Need = tuple[Path, int, str]
 
 
 class Destination(ABC):
@@ -29,13 +32,14 @@ class Destination(ABC):
         self.output, self.overwrite = output, overwrite
         self._scratch_option = scratch
         self._held: list[HeldDirectory] = []
-        self._folders: list[Path] = []
-        self._sync = Syncer()
+        self._syncers: list[Syncer] = []
 
     def check(self, inputs: Iterable[Location]) -> None:
         """Refuse an output that would destroy something. Changes nothing."""
         ours = _resolved(self.output)
         for location in inputs:
+            if location.is_remote != self.output.is_remote:
+                continue
             theirs = _resolved(location)
             if ours.startswith(theirs) or theirs.startswith(ours):
                 relation = "is" if ours == theirs else "overlaps"
@@ -43,7 +47,7 @@ class Destination(ABC):
                     f"The output {self.output.name} {relation} the input {location.name}. "
                     "An input is never written to; choose another output."
                 )
-        if root_attribute(self.output) is None and not self._is_vacant():
+        if not self._is_vacant() and root_attribute(self.output) is None:
             raise OutputError(
                 f"{self.output.name} exists and is not a streampca store, so not even --overwrite "
                 "will replace it. Choose another output, or remove it yourself."
@@ -51,32 +55,52 @@ class Destination(ABC):
 
     def acquire(self) -> None:
         """Keep other jobs out, and undo what a job that died while publishing left."""
-        self._hold(self.scratch_root)
+        if all(held.path != self.scratch_root for held in self._held):
+            self._held.append(HeldDirectory(self.scratch_root, self.output.name, private=True))
 
     def begin(self, key: str) -> None:
         """Take up what an earlier run of the job with this key left, or start afresh."""
-        self._folders = [held.begin(key) for held in self._held]
-        self.scratch = self._folders[-1]
+        folders = [held.begin(key) for held in self._held]
+        self._syncers = [Syncer(folder) for folder in folders]
+        self.scratch = folders[-1]
 
     def flush(self) -> None:
         """Make everything written so far durable."""
-        self._sync(*self._folders)
+        for syncer in self._syncers:
+            syncer()
+
+    def publish(self) -> None:
+        """Put the staged store at the output. On failure, what was there still is."""
+        self.check([])
+        if not self.will_write:
+            raise OutputError(
+                f"Another store was put at {self.output.name} while the job ran. "
+                "Move it away, or pass --overwrite, and run the job again."
+            )
+        self._replace()
 
     def release(self, *, keep_checkpoints: bool) -> bool:
         """Whether a checkpoint was kept."""
-        keep = keep_checkpoints and bool(self._folders) and any(self.scratch.glob("*.checkpoint"))
-        if not keep:
-            self._discard()
-        for held in self._held:
-            held.release()
-        self._held, self._folders = [], []
+        begun = bool(self._syncers)
+        keep = begun and keep_checkpoints and has_checkpoint(self.scratch)
+        try:
+            if begun and not keep:
+                for held in reversed(self._held):
+                    held.clear()
+            self._leave(keep_staged=keep or not begun)
+        finally:
+            for held in self._held:
+                held.release()
+            self._held, self._syncers = [], []
         return keep
 
     @property
     def scratch_root(self) -> Path:
-        parent = self._scratch_option or Path(tempfile.gettempdir(), f"streampca-{os.getuid()}")
-        digest = xxhash.xxh3_64_hexdigest(os.fsencode(_resolved(self.output)))
-        return Path(parent).expanduser().absolute() / f".streampca-{digest}"
+        parent = Path(self._scratch_option or tempfile.gettempdir()).expanduser().absolute()
+        # What is in memory is one process's own, whatever it is called.
+        owner = os.getpid() if self.output.address.startswith("memory:") else os.getuid()
+        digest = xxhash.xxh3_64_hexdigest(os.fsencode(f"{owner} {_resolved(self.output)}"))
+        return workspace_path(parent, digest)
 
     @property
     def will_write(self) -> bool:
@@ -84,27 +108,28 @@ class Destination(ABC):
         return self.overwrite or root_attribute(self.output) is None
 
     def check_room(self, output_bytes: int, scratch_bytes: int) -> None:
-        check_room([(self.scratch_root, scratch_bytes, "pass --scratch with a folder elsewhere")])
+        """What an earlier run left counts as room, since it is either reused or removed."""
+        scratch_bytes -= file_bytes(self.scratch_root.glob("job-*/*.spill"))
+        scratch = (self.scratch_root, scratch_bytes, "pass --scratch with a folder elsewhere")
+        check_room([*self._output_needs(output_bytes), scratch])
 
     @abstractmethod
-    def staged_bytes(self, name: str = "") -> int:
-        """The size of one array or group of the staged store, or of all of it."""
+    def staged_bytes(self, name: str) -> int:
+        """The size of one array of the staged store."""
 
     @abstractmethod
-    def publish(self) -> None:
-        """Put the staged store at the output. On failure, what was there still is."""
+    def _replace(self) -> None: ...
 
     @abstractmethod
     def _is_vacant(self) -> bool:
-        """Whether the output, which is no store, holds nothing of anyone else's."""
+        """Whether the output holds nothing but what a job of ours left unfinished."""
 
-    def _hold(self, directory: Path) -> None:
-        if all(held.path != directory for held in self._held):
-            self._held.append(HeldDirectory(directory, self.output.name))
+    @abstractmethod
+    def _output_needs(self, output_bytes: int) -> list[Need]: ...
 
-    def _discard(self) -> None:
-        for folder in reversed(self._folders):
-            shutil.rmtree(folder, ignore_errors=True)
+    @abstractmethod
+    def _leave(self, *, keep_staged: bool) -> None:
+        """Give up whatever is held beside the local folders."""
 
 
 class LocalDestination(Destination):
@@ -112,50 +137,50 @@ class LocalDestination(Destination):
 
     def __init__(self, output: Location, scratch: str | None, *, overwrite: bool) -> None:
         super().__init__(output, scratch, overwrite=overwrite)
-        self._target = Path(output.address).resolve()
-        self._beside = self._target.parent / f".{self._target.name}.streampca"
+        self._target = Path(os.path.realpath(output.address))
+        self._beside = workspace_path(self._target.parent, self._target.name)
         self._previous = self._beside / "previous"
 
     @property
     def scratch_root(self) -> Path:
         return self._beside if self._scratch_option is None else super().scratch_root
 
+    def check(self, inputs: Iterable[Location]) -> None:
+        super().check(inputs)
+        if os.path.ismount(self._target):
+            raise OutputError(
+                f"{self.output.name} is a mount point, which a store cannot take the place of. "
+                f"Write to a folder within it, such as {(self.output / 'out.zarr').name}."
+            )
+
     def acquire(self) -> None:
-        self._hold(self._beside)
+        self._held.append(HeldDirectory(self._beside, self.output.name))
         self._settle_previous()
         super().acquire()
 
     def begin(self, key: str) -> None:
         super().begin(key)
-        self._staged = self._folders[0] / "store"
+        self._staged = self._beside / f"job-{key}" / "store"
+        if self._staged.exists() and not has_checkpoint(self.scratch):
+            shutil.rmtree(self._staged)
         self._staged.mkdir(exist_ok=True)
+        (self._staged / "zarr.json").unlink(missing_ok=True)
         self.staging = Location(str(self._staged), self.output.name)
 
-    def check_room(self, output_bytes: int, scratch_bytes: int) -> None:
-        remedy = "write elsewhere, keep fewer components or pass a smaller --scores-dtype"
-        # What an earlier run left is either reused or removed.
-        written = sum(tree_bytes(folder / "store") for folder in self._beside.glob("job-*"))
-        check_room(
-            [
-                (self._target.parent, output_bytes - written, remedy),
-                (self.scratch_root, scratch_bytes, "pass --scratch with a folder elsewhere"),
-            ]
-        )
+    def staged_bytes(self, name: str) -> int:
+        _remove_cut_writes(self._staged / name)
+        return file_bytes([self._staged / name])
 
-    def staged_bytes(self, name: str = "") -> int:
-        return tree_bytes(self._staged / name)
-
-    def publish(self) -> None:
-        # Zarr's temporary files, of writes that a kill cut short.
-        for leftover in list(self._staged.rglob("*.partial")):
-            leftover.unlink(missing_ok=True)
-        self._sync(self._staged)
-        self.check([])
+    def _replace(self) -> None:
+        _remove_cut_writes(self._staged)
+        Syncer(self._staged)()
         try:
             if root_attribute(self.output) is not None:
                 self._target.rename(self._previous)
             self._staged.rename(self._target)
-            sync(self._target.parent)
+            # The job may have made any of these.
+            for folder in self._target.parents:
+                sync(folder)
         finally:
             self._settle_previous()
 
@@ -163,16 +188,32 @@ class LocalDestination(Destination):
         target = self._target
         return not target.exists() or (target.is_dir() and not any(target.iterdir()))
 
+    def _output_needs(self, output_bytes: int) -> list[Need]:
+        remedy = "write elsewhere, keep fewer components or pass a smaller --scores-dtype"
+        written = file_bytes(self._beside.glob("job-*/store"))
+        return [(self._target.parent, output_bytes - written, remedy)]
+
+    def _leave(self, *, keep_staged: bool) -> None:
+        """The staged store lies in one of those folders."""
+
     def _settle_previous(self) -> None:
         """The replaced store goes back if nothing took its place, and is removed otherwise."""
         if self._previous.exists():
             if self._is_vacant():
                 self._previous.rename(self._target)
             elif root_attribute(self.output) is not None:
-                # Renamed first, so that half of a store is never put back.
-                shutil.rmtree(self._previous.rename(self._beside / f"job-{uuid.uuid4().hex}"))
+                self._held[0].discard(self._previous)
+
+
+def _remove_cut_writes(folder: Path) -> None:
+    """Zarr's temporary files, of writes that a kill cut short."""
+    for leftover in list(folder.rglob("*.partial")):
+        leftover.unlink(missing_ok=True)
 
 
 def _resolved(location: Location) -> str:
-    address = location.name if location.is_remote else os.path.realpath(location.address)
-    return address.rstrip("/") + "/"
+    """Equal for two spellings of one place."""
+    if not location.is_remote:
+        return os.path.realpath(location.address).rstrip("/") + "/"
+    filesystem, inner = location.filesystem()
+    return f"{type(filesystem).__name__}:{inner.strip('/')}/"

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from streampca.location import Location
 from streampca.store.destination import Destination, LocalDestination
+from streampca.store.remote import RemoteDestination
 
 
 def open_destination(output: Location, scratch: str | None, overwrite: bool) -> Destination:
-    return LocalDestination(output, scratch, overwrite=overwrite)
+    kind = RemoteDestination if output.is_remote else LocalDestination
+    return kind(output, scratch, overwrite=overwrite)

@@ -24,14 +24,26 @@ from streampca.summaries.combine import PcaSummary
 def root_attribute(location: Location) -> dict[str, Any] | None:
     """None unless a streampca store is there."""
     document = location / "zarr.json"
-    if not document.exists():
+    if location.is_remote:
+        text = document.ask(_whole_file)
+    elif document.exists():
+        with document.open() as file:
+            text = file.read()
+    else:
         return None
-    with document.open() as file:
-        try:
-            root = json.load(file)["attributes"][schema.ROOT_ATTRIBUTE]
-        except (ValueError, KeyError, TypeError):
-            return None
+    try:
+        root = json.loads(text)["attributes"][schema.ROOT_ATTRIBUTE]
+    except (ValueError, KeyError, TypeError):
+        return None
     return root if isinstance(root, dict) and "format" in root else None
+
+
+def _whole_file(filesystem: Any, inner: str) -> bytes:
+    """In one piece, since it may be replaced at any time; and no failure is taken for absence."""
+    try:
+        return filesystem.cat_file(inner)
+    except FileNotFoundError:
+        return b""
 
 
 class Store:
@@ -42,7 +54,10 @@ class Store:
         root = root_attribute(location)
         if root is None:
             what = "is not a finished streampca store" if location.exists() else "does not exist"
-            raise DataError(f"{location.name} {what}. Give the output of streampca fit.")
+            raise DataError(
+                f"{location.name} {what}. Give the output of streampca fit; if the job that "
+                "writes it was killed, run that again."
+            )
         if root["format"] != schema.FORMAT:
             raise DataError(
                 f"{location.name} has store format {root['format']}, and this streampca reads "
@@ -76,7 +91,7 @@ class Store:
         """Every chunk is there. Their checksums are tested as they are read."""
         with arrays.reading(self.location):
             for name, member in self._group.members(max_depth=None):
-                if isinstance(member, zarr.Array) and member.nchunks_initialized < member.nchunks:
+                if isinstance(member, zarr.Array) and not arrays.is_whole(member):
                     raise LookupError(f"chunks of {name} are missing")
 
     def model(self) -> Model:

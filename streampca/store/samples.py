@@ -83,7 +83,7 @@ class SampleWriter:
         )
 
     def is_complete(self) -> bool:
-        return all(array.nchunks_initialized == array.nchunks for array in self._arrays.values())
+        return all(map(arrays.is_whole, self._arrays.values()))
 
     def take(
         self, held: list[Fragment], first_row: int, batches: Iterable[dict[str, Array]]

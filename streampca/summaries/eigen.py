@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from streampca.stopping import killable
 from streampca.summaries.base import Array
 from streampca.summaries.krylov import Krylov
 from streampca.summaries.panels import orthonormalise
@@ -33,9 +34,10 @@ def leading_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
     from scipy.linalg import eigh
 
     subset = (size - count, size - 1) if count <= size // 4 else None
-    values, vectors = eigh(
-        matrix.T, subset_by_index=subset, driver="evr", overwrite_a=True, check_finite=False
-    )
+    with killable():
+        values, vectors = eigh(
+            matrix.T, subset_by_index=subset, driver="evr", overwrite_a=True, check_finite=False
+        )
     return values[::-1][:count], vectors.T[::-1][:count]
 
 

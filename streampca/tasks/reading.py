@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streampca.errors import DataError
+from streampca.errors import DataError, InputChangedError
 from streampca.sources.base import Block
 from streampca.summaries.base import Array
 from streampca.summaries.centring import Workspace
@@ -99,13 +99,13 @@ class TaskReader:
             if not (count := block.values.shape[0]):
                 continue
             if counted and row + count > piece.rows:
-                raise _changed(piece)
+                raise InputChangedError.of(piece.source.name)
             if reading.fingerprints:
                 fingerprint.update(block)
             yield _shaped(block, Origin(piece, row, count), reading.id_dtype)
             row += count
         if (counted and row != piece.rows) or piece.digest not in (None, fingerprint.digest()):
-            raise _changed(piece)
+            raise InputChangedError.of(piece.source.name)
         self.receipts[index] = (row, *fingerprint.receipt()[1:])
 
     def _pack(self, rows: Rows) -> None:
@@ -149,10 +149,3 @@ def _shaped(block: Block, origin: Origin, id_dtype: np.dtype[Any] | None) -> Row
         )
     ids = None if id_dtype is None or block.ids is None else block.ids.astype(id_dtype, copy=False)
     return Rows(values, ids, weights, [origin])
-
-
-def _changed(piece: Piece) -> DataError:
-    return DataError(
-        f"{piece.source.name} changed while the job was reading it. "
-        "Run the job again once nothing is writing to it."
-    )

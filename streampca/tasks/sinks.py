@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Protocol
 
 import numpy as np
@@ -66,9 +67,11 @@ class SpillSink(MemorySink):
         path = self.directory / f"{uuid.uuid4().hex}.spill"
         names, rows = [], 0
         with path.open("wb") as file:
+            # Given a real file, numpy reports a full disk as an error without a cause.
+            plain: Any = SimpleNamespace(write=file.write)
             for batch in batches:
                 names = list(batch)
                 rows += len(batch["scores"])
                 for array in batch.values():
-                    np.save(file, storable(array), allow_pickle=False)
+                    np.save(plain, storable(array), allow_pickle=False)
         held.append(Spill(str(path), names, rows))

@@ -1,0 +1,132 @@
+"""The keys under a prefix of an object store. Passing errors are tried again."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from zarr.storage import FsspecStore
+
+from streampca.errors import OutputError
+from streampca.location import Location, retry_pause
+
+T = TypeVar("T")
+_REQUESTS_AT_ONCE = 16
+_ZARR_REQUESTS = ("_cat_file", "_pipe_file", "_rm", "_exists", "_info", "_ls", "_find")
+
+
+class Objects:
+    """Keys are relative to `root`, and folders end in a slash."""
+
+    def __init__(self, root: Location) -> None:
+        self.root = root
+        self._filesystem, inner = root.filesystem()
+        self._prefix = inner.rstrip("/") + "/"
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        """Of all keys under the folder, named relative to it."""
+        prefix = self._prefix + folder
+        found = self._ask(self._filesystem.find, prefix, detail=True, absent={})
+        return {
+            name.removeprefix(prefix): details["size"]
+            for name, details in found.items()
+            if details["type"] == "file" and name.startswith(prefix) and not name.endswith("/")
+        }
+
+    def children(self) -> set[str]:
+        """The names at the top. An object at the root itself is called "."."""
+        entries = self._ask(self._filesystem.ls, self._prefix[:-1], detail=True, absent=[])
+        names = (
+            "." if entry["name"] == self._prefix[:-1] else entry["name"].removeprefix(self._prefix)
+            for entry in entries
+            if entry["type"] == "file" or entry["name"] != self._prefix[:-1]
+        )
+        return {name.rstrip("/") for name in names} - {""}
+
+    def read(self, key: str) -> bytes | None:
+        return self._ask(self._filesystem.cat_file, self._prefix + key, absent=b"") or None
+
+    def write(self, key: str, data: bytes) -> None:
+        self._ask(self._filesystem.pipe_file, self._prefix + key, data)
+
+    def copy(
+        self, keys: Iterable[str], source: str, target: str, guard: Callable[[], None]
+    ) -> None:
+        """Between two folders, within the server. `guard` is called before each request."""
+
+        def copy_one(key: str) -> None:
+            guard()
+            paths = (self._prefix + folder + key for folder in (source, target))
+            self._ask(self._filesystem.cp_file, *paths)
+
+        _for_each(copy_one, keys)
+
+    def remove(self, keys: Iterable[str], guard: Callable[[], None] = lambda: None) -> None:
+        # One by one, since a bulk removal does not report the keys at which it failed.
+        def remove_one(key: str) -> None:
+            guard()
+            self._ask(self._filesystem.rm_file, self._prefix + key, absent=False)
+
+        _for_each(remove_one, keys)
+
+    def _ask(self, request: Callable[..., T], *args: Any, absent: Any = None, **options: Any) -> T:
+        """`absent`, if given, is the answer where nothing is there."""
+        attempt = 0
+        while True:
+            try:
+                return request(*args, **options)
+            except Exception as error:  # Each file system has errors of its own.
+                if isinstance(error, FileNotFoundError) and absent is not None:
+                    return absent
+                if (pause := retry_pause(error, attempt)) is None:
+                    raise OutputError(
+                        f"Cannot write {self.root.name}: {self.root.explain(error)}. "
+                        "Check the bucket, the credentials and the connection."
+                    ) from None
+            time.sleep(pause)
+            attempt += 1
+
+
+def _for_each(action: Callable[[str], None], keys: Iterable[str]) -> None:
+    """On failure, no request is still under way when this returns."""
+    pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE)
+    try:
+        list(pool.map(action, keys))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def zarr_store(location: Location, *, read_only: bool) -> FsspecStore:
+    options = {"use_listings_cache": False} if location.filesystem()[0].async_impl else {}
+    store = FsspecStore.from_url(location.address, options, read_only=read_only)
+    store.fs = _Retrying(store.fs)
+    return store
+
+
+class _Retrying:
+    """An asynchronous file system whose requests are tried again."""
+
+    def __init__(self, filesystem: Any) -> None:
+        self._filesystem = filesystem
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Retrying, (self._filesystem,)
+
+    def __getattr__(self, name: str) -> Any:
+        attribute = getattr(self._filesystem, name)
+
+        async def retried(*args: Any, **options: Any) -> Any:
+            for attempt in itertools.count():
+                try:
+                    return await attribute(*args, **options)
+                except Exception as error:  # Each file system has errors of its own.
+                    if (pause := retry_pause(error, attempt)) is None:
+                        raise
+                await asyncio.sleep(pause)
+            return None
+
+        return retried if name in _ZARR_REQUESTS else attribute

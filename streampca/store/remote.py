@@ -1,0 +1,148 @@
+"""An output on an object store, which has no rename.
+
+The store is built under a hidden prefix within the output, and copied into place by the server.
+The root document is the first to go and the last to come, so whatever has one is whole.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from contextlib import suppress
+
+from streampca.errors import OutputError, StreamPCAError
+from streampca.location import Location
+from streampca.store.checkpoints import has_checkpoint
+from streampca.store.destination import Destination, Need
+from streampca.store.lease import Lease
+from streampca.store.objects import Objects
+from streampca.store.read import root_attribute
+
+_ROOT = "zarr.json"
+_WORK = ".streampca/"
+_LEASE = f"{_WORK}lease/"
+_JOBS = f"{_WORK}jobs/"
+# A copy of the store that is being replaced.
+_PREVIOUS = f"{_WORK}previous/"
+# There while the output is being changed. It names what the old and the new store hold.
+_JOURNAL = f"{_WORK}publishing.json"
+
+
+class RemoteDestination(Destination):
+    def __init__(self, output: Location, scratch: str | None, *, overwrite: bool) -> None:
+        super().__init__(output, scratch, overwrite=overwrite)
+        if output.is_web or re.search(r"::|[*?\[]", output.address):
+            raise OutputError(
+                f"Cannot write {output.name}. Give a path, or the plain URL of an object store "
+                "such as s3://bucket/out.zarr, with no pattern, query or chain in it."
+            )
+        self._objects = Objects(output)
+        self._lease: Lease
+        self._own_jobs: str | None = None
+
+    def acquire(self) -> None:
+        super().acquire()
+        token = self._held[0].token()
+        self._lease = Lease(self._objects, _LEASE, token)
+        # Jobs with different scratch folders never share a staged store, even if both are alive.
+        self._own_jobs = f"{_JOBS}{token}/"
+        self._lease.acquire()
+        # First, so that a stalled job that wakes has nothing left to copy.
+        self._remove_all(_JOBS, but=self._own_jobs)
+        self._settle_previous()
+
+    def begin(self, key: str) -> None:
+        super().begin(key)
+        self._staged = f"{self._own_jobs}{key}/"
+        self._remove_all(_JOBS, but=self._staged if has_checkpoint(self.scratch) else None)
+        self._objects.remove([self._staged + _ROOT])
+        self.staging = Location((self.output / self._staged[:-1]).address, self.output.name)
+
+    def flush(self) -> None:
+        self._lease.guard()
+        super().flush()
+
+    def staged_bytes(self, name: str) -> int:
+        return sum(self._objects.sizes(f"{self._staged}{name}/").values())
+
+    def _replace(self) -> None:
+        self._lease.confirm()
+        old, new = self._published(), list(self._objects.sizes(self._staged))
+        # Once the lease is confirmed, no other job can have thinned these listings.
+        self._lease.confirm()
+        names = sorted({key.partition("/")[0] for key in (*old, *new)})
+        try:
+            self._objects.copy(old, "", _PREVIOUS, self._lease.guard)
+            self._lease.confirm()
+            self._objects.write(_JOURNAL, json.dumps(names).encode())
+            self._install(self._staged, new, old)
+        except BaseException as failure:
+            try:
+                self._settle_previous()
+            except StreamPCAError:
+                if old and isinstance(failure, OutputError):
+                    raise OutputError(
+                        f"{failure} The next job with this output puts the old store back."
+                    ) from None
+            raise
+        # The store is in place, and the next job removes whatever stays behind here.
+        with suppress(OutputError):
+            self._forget_previous()
+
+    def _install(self, source: str, new: list[str], old: list[str]) -> None:
+        """An array's metadata is there only while all its chunks are, and the root's likewise."""
+        self._lease.confirm()
+        for keys in reversed(_in_order(old)):
+            self._objects.remove(keys, self._lease.guard)
+        for keys in _in_order(new):
+            self._objects.copy(keys, source, "", self._lease.guard)
+
+    def _settle_previous(self) -> None:
+        """What was there before goes back, unless a whole store is in place."""
+        journal = self._objects.read(_JOURNAL)
+        if journal is not None and root_attribute(self.output) is None:
+            names = set(json.loads(journal))
+            unfinished = [key for key in self._published() if key.partition("/")[0] in names]
+            self._install(_PREVIOUS, list(self._objects.sizes(_PREVIOUS)), unfinished)
+        self._forget_previous()
+
+    def _forget_previous(self) -> None:
+        self._objects.remove([_JOURNAL], self._lease.guard)
+        self._remove_all(_PREVIOUS)
+
+    def _is_vacant(self) -> bool:
+        names = self._objects.children() - {_WORK[:-1]}
+        return not names or names <= set(json.loads(self._objects.read(_JOURNAL) or "[]"))
+
+    def _output_needs(self, output_bytes: int) -> list[Need]:
+        return []
+
+    def _leave(self, *, keep_staged: bool) -> None:
+        if self._own_jobs is None:
+            return
+        # If the server is out of reach, the lease lapses and the next job clears up.
+        with suppress(OutputError):
+            try:
+                if not keep_staged:
+                    keys = self._objects.sizes(self._own_jobs)
+                    self._objects.remove(self._own_jobs + key for key in keys)
+            finally:
+                self._lease.release()
+
+    def _published(self) -> list[str]:
+        return [key for key in self._objects.sizes("") if not key.startswith(_WORK)]
+
+    def _remove_all(self, folder: str, but: str | None = None) -> None:
+        keys = [folder + key for key in self._objects.sizes(folder)]
+        doomed = [key for key in keys if but is None or not key.startswith(but)]
+        for batch in reversed(_in_order(doomed)):
+            self._objects.remove(batch, self._lease.guard)
+
+
+def _in_order(keys: list[str]) -> list[list[str]]:
+    """Chunks, then the metadata of arrays and groups, then the root's."""
+    return [
+        [key for key in keys if not f"/{key}".endswith(f"/{_ROOT}")],
+        [key for key in keys if key.endswith(f"/{_ROOT}")],
+        [key for key in keys if key == _ROOT],
+    ]
