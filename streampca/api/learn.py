@@ -21,6 +21,7 @@ from streampca.plan import demands
 from streampca.plan.layout import Layout, arrange
 from streampca.plan.method import Method, Needs, choose_method, count_for
 from streampca.summaries.base import PRECISIONS, Array, OutOfRange
+from streampca.summaries.checked import Wanted
 from streampca.summaries.covariance import CovarianceSummary
 from streampca.summaries.moments import ColumnSummary, Moments
 from streampca.summaries.one_read import OneReadSummary
@@ -31,6 +32,10 @@ from streampca.tasks.summarise import MaskVaries, Summarise, Tally
 
 # A summary that has dropped no more than this has nothing to gain from a polish.
 _NEGLIGIBLE = 1e-9
+TOO_LARGE = (
+    "The input has values whose squares overflow float64 (beyond about 1e140). "
+    "If they mark missing values, make them NaN; otherwise rescale the data."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,11 +121,10 @@ def learn_in_one_read(job: Job, stack: Stack, recipe: Recipe, layout: Layout) ->
 def one_read_summary(recipe: Recipe) -> OneReadSummary:
     options = recipe.options
     full = needs_full_spectrum(options) or options.max_rmse is not None
+    count = None if full or isinstance(options.n_components, str) else options.n_components
     return OneReadSummary(
         n_features=recipe.features.count,
-        count=None if full or isinstance(options.n_components, str) else options.n_components,
-        view_of=recipe.view,
-        float32_allowed=not (options.scale or full),
+        wanted=Wanted(count, recipe.view, float32_allowed=not (options.scale or full)),
         half_life=options.half_life,
         imputes=options.missing == "mean",
     )
@@ -179,10 +183,7 @@ def _tally(job: Job, label: str, identity: Any, new: Any, stack: Stack, layout: 
     try:
         return job.read(label, identity, work, stack, layout)
     except OutOfRange:
-        raise _TooLarge(
-            "The input has values whose squares overflow float64 (beyond about 1e150). "
-            "If they mark missing values, make them NaN; otherwise rescale the data."
-        ) from None
+        raise _TooLarge(TOO_LARGE) from None
     except MaskVaries as varies:
         index, feature = varies.args
         piece = stack.pieces[index]

@@ -21,7 +21,7 @@ from streampca.options import Options
 from streampca.summaries.base import Array
 from streampca.summaries.combine import PcaSummary
 from streampca.summaries.moments import Moments
-from streampca.summaries.panels import orthonormalise
+from streampca.summaries.panels import orthonormalise, recombine
 from streampca.summaries.spectrum import Spectrum, View, along
 from streampca.summaries.svd import Fixed, SvdSummary
 
@@ -193,6 +193,9 @@ class Finisher:
             rng.standard_normal(out=components[known:])
             components[known:, self.absent] = 0
             known += len(orthonormalise(components[known:], components[:known]))
+        # Rounding chose that basis of their span. This one is the same by every route.
+        null = components[len(vectors) :]
+        recombine(np.linalg.qr(null @ rng.standard_normal(null.shape).T)[0].T, null)
         return components
 
     def _whitening(self, components: Array, variances: Array) -> Array:

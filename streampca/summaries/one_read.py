@@ -1,176 +1,192 @@
 """An exact summary of rows that cannot be read again.
 
-A fit that finds its arithmetic too coarse reads again. Here each block is instead committed in the
-cheapest arithmetic that keeps the wanted variances resolved: float32 products, float64 products,
-or the QR-based factor. More rows only raise a scatter's eigenvalues, so what was once shown to be
-resolved needs checking again only when the rounding has grown.
+A fit that finds its arithmetic too coarse reads again. Here small blocks are gathered, and each
+large one is committed in the cheapest arithmetic that keeps the wanted variances resolved: float32
+products, float64 products, or a QR-based factor. Nothing is decomposed before `result`.
 """
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
 
-from streampca.summaries.base import Array, NonFinite, OutOfRange, Precision, Summary
-from streampca.summaries.combine import PcaSummary, as_covariance, combine
-from streampca.summaries.covariance import SOLVER_EPSILONS, BlockProduct, CovarianceSummary
-from streampca.summaries.gaps import GapProducts
-from streampca.summaries.moments import Moments
-from streampca.summaries.spectrum import EPSILON, ROUNDING_TOLERANCE, View
-from streampca.summaries.svd import SvdSummary
+from streampca.summaries.base import Array, NonFinite, OutOfRange, Summary
+from streampca.summaries.checked import CheckedProducts, Wanted
+from streampca.summaries.combine import PcaSummary, as_svd
+from streampca.summaries.covariance import CovarianceSummary
+from streampca.summaries.gap_factor import GapFactor, filled_factor
+from streampca.summaries.moments import ColumnSummary, Moments
+from streampca.summaries.svd import Fixed, SvdSummary
 
 Rows = tuple[Array, Array | None]
-_MARGIN = 1.25
+# Sums of squares of such values stay finite over any number of rows.
+_LARGEST = 1e140
+_CACHED_VALUES = 2**18
 
 
 def gathered_rows(d: int) -> int:
-    """Enough rows for a full-rank scatter and an efficient product."""
-    return max(d + 1, 4096, 2**19 // d)
+    """Enough rows for an efficient product, and for a scatter that is well clear of singular."""
+    return max(4096, d + d // 8)
+
+
+def check_values(values: Array, *, gaps: bool) -> None:
+    """Raise whatever adding these values to a float64 summary could."""
+    if values.dtype.kind != "f":
+        return
+    if values.flags.forc and values.itemsize > 2:
+        flat = values.ravel("K")
+        with np.errstate(all="ignore"):
+            if float(flat @ flat) < _LARGEST**2:
+                return
+    if np.isinf(values).any() or (not gaps and np.isnan(values).any()):
+        raise NonFinite
+    if float(np.fmax.reduce(np.abs(values), axis=None, initial=0)) > _LARGEST:
+        raise OutOfRange
 
 
 @dataclass(kw_only=True, eq=False)
 class OneReadSummary(Summary[Rows]):
-    """`count` leading variances are wanted, or a share of the total; None for all of them."""
-
     n_features: int
-    count: int | float | None
-    view_of: Callable[[Moments, float], View]
-    float32_allowed: bool
-    products: CovarianceSummary | None = None
-    # Blocks that products could not resolve.
+    wanted: Wanted
+    products: CheckedProducts | None = None
+    # The blocks that products could not resolve: complete ones, and those with gaps.
     factor: SvdSummary | None = None
-    pending: list[Rows] = field(default_factory=list)
-    pending_rows: int = 0
-    # The last wanted eigenvalue of `products` is known to be at least this.
-    floor: float = 0.0
+    gap_factor: GapFactor | None = None
+    # The first `n_pending` rows of these wait for more.
+    pending: Array = field(default_factory=lambda: np.empty((0, 0), np.float32))
+    pending_weights: Array = field(default_factory=lambda: np.empty(0))
+    n_pending: int = 0
+    # The decay that the committed parts are yet to undergo; each would cost a d×d sweep.
+    fade: float = 1.0
+
+    def after(self, earlier: PcaSummary) -> Self:
+        """An empty summary's settings, with an exact summary's rows, which it takes over."""
+        counts = {name: getattr(earlier, name) for name in ("n_rows", "weight", "elapsed")}
+        if isinstance(earlier, CovarianceSummary):
+            products = CheckedProducts(replace(earlier, half_life=None))
+            return replace(self, products=products, **counts)
+        factor = replace(earlier, half_life=None, precision="qr", fixed=Fixed(), _stack=None)
+        factor.factor = factor.factor.astype(np.float64, copy=False)
+        return replace(self, factor=factor, **counts)
+
+    @property
+    def moments(self) -> Moments:
+        pending = ColumnSummary(moments=Moments.empty(self.n_features), imputes=self.imputes)
+        pending.add(*self._pending_rows())
+        parts = (part.moments.decayed(self.fade) for part in self._parts())
+        return reduce(Moments.merged, [*parts, pending.moments])
+
+    def compacted(self) -> Self:
+        """An independent copy in which no rows wait."""
+        self.settle()
+        held = copy.deepcopy((self.products, self.factor, self.gap_factor))
+        done = replace(
+            self,
+            products=held[0],
+            factor=held[1],
+            gap_factor=held[2],
+            pending=np.empty((0, 0), np.float32),
+            pending_weights=np.empty(0),
+            n_pending=0,
+        )
+        # One block takes no noticeable time in float64.
+        done._take(*self._pending_rows(), replace(self.wanted, float32_allowed=False))
+        done.settle()
+        return done
 
     def result(self) -> PcaSummary:
         """An ordinary summary of the rows so far. This one is unchanged and can go on."""
-        for part in (self.products, self.factor):
-            if part is not None:
-                part.settle()
-        products, factor = copy.deepcopy((self.products, self.factor))
-        done = replace(self, products=products, factor=factor, float32_allowed=False)
-        done._flush()
-        parts = [part for part in (done.products, done.factor) if part is not None]
-        summary = parts[0] if parts else SvdSummary.empty(self.n_features, "qr", 1)
-        if len(parts) == 2:
-            has_gaps = done.products is not None and done.products.gaps is not None
-            summary = combine(summary, as_covariance(parts[1]) if has_gaps else parts[1])
-        summary.settle()
-        return replace(summary, **self.counts())
+        done, d = self.compacted(), self.n_features
+        products = None if done.products is None else done.products.summary
+        if products is not None and done.factor is None and done.gap_factor is None:
+            return replace(products, **self.counts())
+        factor = done.factor or SvdSummary.empty(d, "qr", d)
+        gaps, rounding = None, np.zeros(d)
+        if products is not None:
+            gaps, rounding = products.gaps, products.rounding
+            weight = float(products.complete.observed.max())
+            complete = replace(products, gaps=None, weight=weight, rounding=np.zeros(d))
+            factor = as_svd(complete, factor).merge(factor) if weight else factor
+        if self.imputes:
+            factor = filled_factor(factor, gaps, done.gap_factor, rounding)
+        else:
+            factor.rounding = factor.rounding + rounding
+        factor.settle()
+        return replace(factor, **self.counts())
+
+    def settle(self) -> None:
+        for part in self._parts():
+            part.settle()
 
     def _prepare(self, values: Array, weights: Array | None) -> Rows:
-        largest = max(abs(float(values.max())), abs(float(values.min())))
-        if not np.isfinite(largest):
-            if not self.imputes or np.isinf(values).any():
-                raise NonFinite
-            largest = float(np.abs(np.nan_to_num(values)).max())
-        if largest > 1e140:
-            raise OutOfRange
+        check_values(values, gaps=self.imputes)
         return values, weights
 
     def _commit(self, prepared: Rows) -> None:
         values, weights = prepared
-        step = gathered_rows(self.n_features)
-        for rows in np.array_split(np.arange(len(values)), max(1, len(values) // step)):
-            where = slice(rows[0], rows[-1] + 1)
-            self.pending_rows += len(rows)
-            kept = values[where] if self.pending_rows >= step else values[where].copy()
-            self.pending.append((kept, None if weights is None else weights[where].copy()))
-            if self.pending_rows >= step:
-                self._flush()
+        least = gathered_rows(self.n_features)
+        if len(values) < least:
+            self._gather(values, weights)
+            if self.n_pending >= least:
+                self._take(*self._pending_rows(), self.wanted)
+                self.n_pending = 0
+            return
+        count = max(1, len(values) // max(least, _CACHED_VALUES // self.n_features))
+        for start, stop in pairwise(len(values) * i // count for i in range(count + 1)):
+            shares = None if weights is None else weights[start:stop]
+            self._take(values[start:stop], shares, self.wanted)
 
     def _merge(self, later: Self) -> None:
         raise TypeError("Rows that are read once come in one sequence. Combine the results.")
 
     def _decay(self, factor: float) -> None:
-        self.floor *= factor
-        self.pending = [
-            (values, factor * (np.ones(len(values)) if weights is None else weights))
-            for values, weights in self.pending
-        ]
-        for part in (self.products, self.factor):
-            if part is not None:
-                part.decay(factor)
+        self.fade *= factor
+        self.pending_weights[: self.n_pending] *= factor
 
-    def _flush(self) -> None:
-        if not self.pending:
+    def _parts(self) -> list[CheckedProducts | SvdSummary | GapFactor]:
+        return [part for part in (self.products, self.factor, self.gap_factor) if part is not None]
+
+    def _pending_rows(self) -> Rows:
+        weights = self.pending_weights[: self.n_pending]
+        return self.pending[: self.n_pending], None if (weights == 1).all() else weights
+
+    def _gather(self, values: Array, weights: Array | None) -> None:
+        start, stop = self.n_pending, self.n_pending + len(values)
+        dtype = np.promote_types(self.pending.dtype if start else np.float32, values.dtype)
+        if stop > len(self.pending) or dtype != self.pending.dtype:
+            rows = np.empty((max(stop, 2 * start), self.n_features), dtype)
+            shares = np.empty(len(rows))
+            if start:
+                rows[:start], shares[:start] = self.pending[:start], self.pending_weights[:start]
+            self.pending, self.pending_weights = rows, shares
+        self.pending[start:stop] = values
+        self.pending_weights[start:stop] = 1 if weights is None else weights
+        self.n_pending = stop
+
+    def _take(self, values: Array, weights: Array | None, wanted: Wanted) -> None:
+        if self.fade != 1:
+            for part in self._parts():
+                part.decay(self.fade)
+            self.fade = 1.0
+        if not len(values):
             return
-        values, weights = self.pending[0]
-        if len(self.pending) > 1:
-            values = np.concatenate([block for block, _ in self.pending])
-            if any(given is not None for _, given in self.pending):
-                weights = np.concatenate(
-                    [np.ones(len(block)) if w is None else w for block, w in self.pending]
-                )
-        self.pending, self.pending_rows = [], 0
-        has_gaps = self.imputes and bool(np.isnan(values).any())
-        precisions: list[Precision] = ["float64"]
-        if self.float32_allowed and np.can_cast(values.dtype, np.float32):
-            precisions.insert(0, "float32")
-        if has_gaps or self.products is not None or len(values) > self.n_features:
-            products = self.products or CovarianceSummary.empty(
-                self.n_features, "float64", imputes=self.imputes
+        d = self.n_features
+        gaps = self.imputes and values.dtype.kind == "f" and bool(np.isnan(values).any())
+        if self.products is not None or len(values) > d:
+            products = self.products or CheckedProducts(
+                CovarianceSummary.empty(d, "float64", imputes=self.imputes)
             )
-            for precision in precisions:
-                products.precision = precision
-                try:
-                    taken = products.add(values, weights, only_if=self._stays_resolved(products))
-                except OutOfRange:
-                    continue
-                if taken:
-                    self.products = products
-                    return
-        self.factor = self.factor or SvdSummary.empty(self.n_features, "qr", self.n_features)
-        self.factor.add(values, weights)
-
-    def _stays_resolved(
-        self, products: CovarianceSummary
-    ) -> Callable[[BlockProduct | GapProducts], bool]:
-        def check(block: BlockProduct | GapProducts) -> bool:
-            if isinstance(block, GapProducts):
-                return True  # No factor can hold gaps whose means are still unknown.
-            moments = products.complete.merged(block.moments)
-            weight = float(moments.observed[0])
-            view = self.view_of(moments, weight)
-            diagonal = view.diagonal(moments, weight)
-            rounding = (products.rounding + block.rounding) * view.multipliers * view.multipliers
-            error = rounding.max() + (SOLVER_EPSILONS + 1) * EPSILON * diagonal.sum()
-            needed = _MARGIN * error / ROUNDING_TOLERANCE
-            if isinstance(self.count, float):
-                return bool(needed <= (1 - self.count) * diagonal.sum() / len(diagonal))
-            if needed <= self.floor and (view.multipliers == 1).all():
-                return True
-            link = products.complete.link_to(block.moments)
-            scatter = products.whole_scatter() + block.scatter
-            scatter += np.outer(link, link) - np.outer(block.excess, block.excess)
-            scatter *= np.outer(view.multipliers, view.multipliers)
-            scatter += np.outer(*2 * [view.mean_row(moments, weight)])
-            varying = diagonal > 0
-            floor = _eigenvalue_floor(scatter[np.ix_(varying, varying)], self.count, needed)
-            self.floor = max(self.floor, floor) if floor >= needed else self.floor
-            return bool(floor >= needed)
-
-        return check
-
-
-def _eigenvalue_floor(scatter: Array, count: int | None, needed: float) -> float:
-    """A value of at least `needed` below which eigenvalue `count` does not lie, or else 0."""
-    if count is not None and count < len(scatter) // 2:
-        # Any subspace's eigenvalues lie below the matrix's own, and this one is near the top.
-        basis = np.random.default_rng(0).standard_normal((len(scatter), count))
-        for _ in range(2):
-            basis = np.linalg.qr(scatter @ basis)[0]
-        scatter = basis.T @ scatter @ basis
-    for floor in needed * np.array([1e6, 256, 16, 4, 2, 1]):
-        try:
-            np.linalg.cholesky(scatter - floor * np.eye(len(scatter)))
-        except np.linalg.LinAlgError:
-            continue
-        return float(floor)
-    return 0.0
+            if products.offer(values, weights, wanted, gaps=gaps):
+                self.products = products
+                return
+        if gaps:
+            self.gap_factor = self.gap_factor or GapFactor.empty(d)
+            self.gap_factor.add(values, weights)
+        else:
+            self.factor = self.factor or SvdSummary.empty(d, "qr", d)
+            self.factor.add(values, weights)
