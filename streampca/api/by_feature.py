@@ -28,7 +28,7 @@ def chosen_columns(source: Source, options: Options, *, first: bool) -> Array | 
     keep = np.full(count, options.columns is None)
     keep[finder.all(options.columns or (), "--columns", needed=True)] = True
     keep[finder.all(options.exclude, "--exclude", needed=first)] = False
-    return keep
+    return None if keep.all() else keep
 
 
 def feature_mask(source: Source, given: Any) -> Array:

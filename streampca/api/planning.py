@@ -36,6 +36,7 @@ def plan_fit(job: Job, stack: Stack, method: Method, *, columns_first: bool = Fa
     def disk(count: int) -> tuple[int, int]:
         spilled = (method.rank or 0) + PROBES if polishes else 0
         output, scratch = scores_bytes(options, stack, count, spilled) if scores else (0, 0)
+        scratch += sum(source.scratch_bytes for source in stack.sources)
         return output + summary + 8 * d * (count + _VECTORS), scratch
 
     most = fixed_count(options) or min(method.rank or d, max(1, extent.n_rows))
@@ -82,6 +83,7 @@ def _check_room(job: Job, output_bytes: int, scratch_bytes: int) -> None:
 
 def _plan(job: Job, stack: Stack, layout: Layout, disk: tuple[int, int], **facts: Any) -> Plan:
     extent, capacity = stack.extent, job.within_budget(lambda capacity: capacity)
+    job.spills = disk[1] > 0
     return Plan(
         command=job.command,
         n_samples=extent.n_rows,

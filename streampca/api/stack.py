@@ -16,6 +16,7 @@ from streampca.api import by_feature
 from streampca.errors import DataError, UsageError
 from streampca.features import Features
 from streampca.location import Location
+from streampca.model.finish import Recipe
 from streampca.model.model import Model
 from streampca.options import Options, in_groups
 from streampca.plan.layout import Extent, Layout
@@ -143,7 +144,7 @@ def open_stack(
     options: Options,
     *,
     scratch: Path | None = None,
-    model: Model | None = None,
+    model: Model | Recipe | None = None,
     frozen: bool = False,
 ) -> Stack:
     """With the model's features if there is one, and else with those of the first input."""
@@ -155,6 +156,9 @@ def open_stack(
         expected = model.features if model.selection is None else None
         request = replace(request, expected=expected, frozen=frozen and not options.normalize_total)
     sources = open_inputs(_with_paths_listed(given), request)
+    for source in () if frozen or options.id_column is None else sources:
+        if not source.selects_columns and source.id_name != options.id_column:
+            raise DataError(f"{source.name} has no column of ids. Leave out --id-column.")
     notes = list(dict.fromkeys(note for source in sources for note in source.notes))
     if len(notes) > _MOST_NOTES:
         notes[_MOST_NOTES:] = [f"There are {len(notes) - _MOST_NOTES:,} more such notes."]
@@ -177,7 +181,7 @@ def _with_paths_listed(given: Any) -> Any:
 
 
 def _matched(
-    sources: list[Source], options: Options, model: Model | None, *, allow_extra: bool
+    sources: list[Source], options: Options, model: Model | Recipe | None, *, allow_extra: bool
 ) -> Stack:
     first = next((source for source in sources if source.features.count), None)
     weights = None

@@ -43,7 +43,18 @@ def fewest_sufficient(model: Model, options: Options) -> int | None:
         sufficient = model.cumulative_variance_ratio >= float(options.n_components) - 1e-12
     if sufficient.any():
         return int(sufficient.argmax()) + 1
-    return model.n_components if model.dropped_variance == 0 else None
+    if model.dropped_variance > 0:
+        return None
+    if options.max_rmse is not None and options.scores_dtype in _ENCODING_LOSS:
+        raise too_coarse(options, reconstruction_rmse(model, options.scores_dtype)[-1])
+    return model.n_components
+
+
+def too_coarse(options: Options, rmse: float) -> DataError:
+    return DataError(
+        f"With {options.scores_dtype} scores the reconstruction error comes to {rmse:.3g}, more "
+        f"than --max-rmse {options.max_rmse:g}. Pass a wider --scores-dtype."
+    )
 
 
 def reconstruction_rmse(model: Model, scores_dtype: str | None = None) -> Array:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from streampca.errors import DataError
 from streampca.summaries.base import Array
 
 SCALED_DTYPES = ("float16", "int16", "int8")
@@ -46,7 +47,13 @@ class Encoding:
 
     def encode(self, scores: Array) -> Array:
         if self.step is None:
-            return scores.astype(self.dtype, copy=False)
+            try:
+                with np.errstate(over="raise"):
+                    return scores.astype(self.dtype, copy=False)
+            except FloatingPointError:
+                raise DataError(
+                    f"A score is too large for {self.dtype}. Pass --scores-dtype float64."
+                ) from None
         codes = (scores - self.offset) / self.step
         if np.dtype(self.dtype).kind == "i":
             np.nan_to_num(np.rint(codes, out=codes), copy=False, nan=self.fill_value)

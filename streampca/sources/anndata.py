@@ -5,6 +5,7 @@ Files are read without the anndata library, which loads obs whole, even in backe
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -54,7 +55,9 @@ class AnnDataSource(Labelled):
 
 def open_file(location: Location, request: Request) -> Source:
     container = Container.at(location)
-    with container.root() as root:
+    with container.root() as root, warnings.catch_warnings():
+        # Zarr warns of each stray file in a group that it lists.
+        warnings.filterwarnings("ignore", "Object at .* is not recognized")
         paths = [path for path in ("X", "raw/X", "raw.X") if path in root]
         for slot in ("layers", "obsm"):
             if slot in root and not is_array(root[slot]):

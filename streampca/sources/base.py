@@ -89,8 +89,14 @@ class Source(ABC):
     """What the user should be told, such as the columns that were left out."""
     rereadable: bool = True
     """False for a stream, which has one part that can be read once."""
+    scratch_bytes: int = 0
+    """The disk that reading takes, for a layout that must be rearranged first."""
+    self_contained: bool = True
+    """False if values lie in other files than `location`, whose stamp then says too little."""
     location: Location | None = None
     """The file or store that was opened; None for an object or a stream."""
+    upstream: Any = None
+    """The ChunkGraph that computes the rows, if they come from a dask collection."""
 
     @abstractmethod
     def parts(self) -> Sequence[Part]:
@@ -115,6 +121,10 @@ class Source(ABC):
         """A row or a cell as a message names it."""
         cell = "" if column is None else f", {self.features.label(column)}"
         return f"{self.name}, row {row}{cell} (counting from 0)"
+
+    def place_in_part(self, number: int, row: int, column: int | None) -> str | None:
+        """A place named by its part, where counting the rows before it would cost too much."""
+        return None
 
     def describe(self) -> dict[str, Any]:
         """JSON facts for `info`: the format, its layout, and what else the input holds."""

@@ -25,16 +25,24 @@ _CONTAINERS = (
     ("hdf5", (b"\x89HDF\r\n\x1a\n", b"MATLAB"), r"h5|hdf5?|he5|h5ad|mat|nc4"),
     ("netcdf", (b"CDF\x01", b"CDF\x02", b"CDF\x05"), r"nc|cdf"),
     ("parquet", (b"PAR1",), r"parquet|pq"),
-    ("arrow", (b"ARROW1", b"\xff\xff\xff\xff"), r"arrows?|feather|ipc"),
+    ("arrow", (b"ARROW1", b"FEA1", b"\xff\xff\xff\xff"), r"arrows?|feather|ipc"),
     ("npz", (), r"npz"),
     ("zarr", (), r"zarr|zarr\.zip"),
 )
 
+
+def _has_genome_group(root: Any) -> bool:
+    """Cell Ranger 2 wrote HDF5 with a group named after each genome."""
+    first = next(iter(root), None) if hasattr(root, "filename") else None
+    return isinstance(first, str) and all(f"{first}/{key}" in root for key in ("barcodes", "genes"))
+
+
 # Conventions within a container, told apart by its root, and their readers.
 _LAYOUTS: tuple[tuple[str, Callable[[Any], bool]], ...] = (
+    ("netcdf", lambda root: "_NCProperties" in root.attrs),
     ("anndata", lambda root: "obs" in root and "var" in root),
     ("tenx", lambda root: "matrix/barcodes" in root and "matrix/indptr" in root),
-    ("netcdf", lambda root: "_NCProperties" in root.attrs),
+    ("tenx", _has_genome_group),
 )
 
 # The library that defines an object's class, or a base class of it, and its reader.
@@ -79,6 +87,8 @@ def layout_reader(root: Any) -> ModuleType | None:
 
 def open_object(data: Any, request: Request) -> Source:
     """The source for an array, a table or an iterable of batches."""
+    if isinstance(data, Source):
+        return data
     for kind in type(data).__mro__:
         if module := _OBJECTS.get(kind.__module__.partition(".")[0]):
             return _reader(module).open_object(data, request)

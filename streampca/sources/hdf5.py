@@ -124,6 +124,8 @@ def _source(
     if filters:
         facts["filters"] = filters
     source = DenseSource(name, storage, request, facts, reverse=bool(matlab))
+    is_linked = dataset.id.fileno != root.id.fileno
+    source.self_contained = not (is_linked or dataset.is_virtual or dataset.external)
     members.attach(source, partial(_sibling, location or root, file, path), request)
     return source
 

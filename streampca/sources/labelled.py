@@ -27,7 +27,8 @@ class Labelled(Source):
         self._matrix, self._ids, self._weights = matrix, ids, weights
         self.name, self.dtype, self.n_rows = matrix.name, matrix.dtype, matrix.n_rows
         self.features, self.notes = features, matrix.notes
-        self.scratch_bytes = getattr(matrix, "scratch_bytes", 0)
+        self.scratch_bytes, self.self_contained = matrix.scratch_bytes, matrix.self_contained
+        self.upstream = matrix.upstream
         self.id_dtype = None if ids is None else ids.dtype
         self.check_count(features.count, matrix.features.count, "columns")
         for vector in (ids, weights):

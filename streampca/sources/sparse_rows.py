@@ -27,7 +27,6 @@ POINTERS_AT_ONCE = 2**17
 class SparseMatrix(Source):
     n_rows: int
     layout: str
-    scratch_bytes: int
 
     def __init__(self, name: str, shape: tuple[int, int], data: Vector) -> None:
         self.name, self._data = name, data

@@ -26,6 +26,7 @@ class _Wrapper(Source):
         self.name, self.features, self.dtype = inner.name, inner.features, inner.dtype
         self.n_rows, self.location = inner.n_rows, inner.location
         self.id_dtype, self.id_name = inner.id_dtype, inner.id_name
+        self.scratch_bytes, self.self_contained = inner.scratch_bytes, inner.self_contained
 
     def place(self, row: int, column: int | None = None) -> str:
         return self._inner.place(row, column)
@@ -36,7 +37,7 @@ class Weighted(_Wrapper):
 
     def __init__(self, inner: Source, weights: NDArray[Any]) -> None:
         super().__init__(inner)
-        self._weights = weights
+        self._weights, self.upstream = weights, inner.upstream
         parts = inner.parts()
         offsets = accumulate((part.rows for part in parts), initial=0)
         self._offsets = dict(zip(parts, offsets, strict=False))

@@ -51,7 +51,10 @@ def open_object(data: Any, request: Request) -> Source:
     if not isinstance(data, zarr.Array | zarr.Group):
         raise DataError(f"The zarr {type(data).__name__} is not an array or a group.")
     if type(data.store) is LocalStore:
-        return open_file(Location.of(data.store.root / data.path), request)
+        location = Location.of(data.store.root / data.path)
+        opened = open_file(location, request)
+        opened.location = location
+        return opened
     name = "the zarr store"
     with translated(Location("", name)):
         if isinstance(data, zarr.Array):

@@ -62,7 +62,7 @@ def test_a_cut_that_the_rounding_cannot_support_is_refused(rng):
     rows = planted(rng, 110_000, 20, np.r_[np.ones(10), np.geomspace(1e-6, 1e-7, 10)], np.float32)
     model = streampca.fit(rows, 2)
     assert_resolved(streampca.merge(model, n_components=10), rows)
-    with pytest.raises(DataError, match="rounding hides .* component 11. Give -k 10"):
+    with pytest.raises(DataError, match=r"rounding hides .* component 11. Give -k 10"):
         streampca.merge(model, n_components=15)
 
 

@@ -50,11 +50,15 @@ def test_defining_properties(fit, rows, rng, tmp_path):
     assert model.cumulative_variance_ratio[-1] == pytest.approx(1 - error / truth.variances.sum())
     centred = rows - rows.mean(axis=0)
     for nudge in (1e-2, 1, 100):
-        other = np.linalg.qr(model.components.T + nudge * rng.standard_normal((rows.shape[1], K)))[0]
+        other = np.linalg.qr(model.components.T + nudge * rng.standard_normal((rows.shape[1], K)))[
+            0
+        ]
         assert np.square(centred - centred @ other @ other.T).sum() / (n - 1) > error
 
 
-@pytest.mark.parametrize("options", [{"scale": True}, {"center": False}, {"scale": True, "center": False}])
+@pytest.mark.parametrize(
+    "options", [{"scale": True}, {"center": False}, {"scale": True, "center": False}]
+)
 def test_scaling_and_no_centring(fit, rows, tmp_path, options):
     model, truth = fit(rows, K, tmp_path / "out.zarr", **options), oracle(rows, **options)
     assert_matches(model, truth, 1e-8, vectors=False)
@@ -232,5 +236,5 @@ def test_transform_of_one_row_none_and_the_wrong_width(rng):
     assert model.transform(rows[:0]).shape == (0, 2)
     with pytest.raises(DataError, match="5 features, not 6"):
         model.transform(np.zeros((3, 5)))
-    with pytest.raises(DataError, match="row 0, column 0 .* missing"):
+    with pytest.raises(DataError, match=r"row 0, column 0 .* missing"):
         model.transform(np.full((1, 6), np.nan))

@@ -48,7 +48,11 @@ def case(name):
 @pytest.mark.parametrize("tolerance", [1e-2, 1e-3])
 def test_variances_are_within_their_estimates_and_the_tolerance(tmp_path, name, tolerance):
     rows, truth = case(name)
-    options = {"method": "svd", "tolerance": tolerance, "max_passes": 20 if tolerance > 1e-3 else 60}
+    options = {
+        "method": "svd",
+        "tolerance": tolerance,
+        "max_passes": 20 if tolerance > 1e-3 else 60,
+    }
     model = streampca.fit(rows, 10, tmp_path / "out.zarr", **options)
     error = np.abs(model.explained_variance / truth.variances[:10] - 1)
     assert model.accuracy == "estimate"
@@ -56,7 +60,9 @@ def test_variances_are_within_their_estimates_and_the_tolerance(tmp_path, name, 
     assert model.variance_error.max() <= tolerance
     scores = model.scores[:].astype(np.float64)
     scale = model.explained_variance[0]
-    np.testing.assert_allclose(np.cov(scores.T), np.diag(model.explained_variance), atol=1e-5 * scale)
+    np.testing.assert_allclose(
+        np.cov(scores.T), np.diag(model.explained_variance), atol=1e-5 * scale
+    )
     np.testing.assert_allclose(model.transform(rows), scores, atol=1e-4 * scale**0.5)
 
 
@@ -71,7 +77,7 @@ def test_one_pass_carries_bounds_that_hold(name):
 
 
 def test_a_decaying_spectrum_is_polished_by_the_read_that_scores_it(tmp_path):
-    rows, truth = case("decaying")
+    rows, _ = case("decaying")
     model = streampca.fit(rows, 10, tmp_path / "out.zarr", method="svd")
     assert model.run["passes"] == 2
     error = rows - model.inverse_transform(model.scores[:]).astype(np.float64)

@@ -5,9 +5,6 @@ import scipy.sparse as sp
 
 from streampca.errors import DataError
 from streampca.features import Features
-from streampca.location import Location
-from streampca.sources import tenx
-from streampca.sources.base import Request
 from tests.sources.contract import check_source
 from tests.sources.sparse_cases import check_variances, counts, opened, shrink
 
@@ -44,11 +41,11 @@ def test_genes_are_read_unless_another_type_is_asked_for(tmp_path, monkeypatch):
 def test_cell_ranger_2_has_a_matrix_for_each_genome(tmp_path):
     lists = {"genes": IDS, "gene_names": SYMBOLS}
     path = write(tmp_path / "m.h5", "hg19", lists)
-    check_source(tenx.open_file(Location.of(path), Request()), VALUES, names=IDS, ids=BARCODES)
+    check_source(opened(path), VALUES, names=IDS, ids=BARCODES)
     write(path, "mm10", lists)
     with pytest.raises(DataError, match="'hg19', 'mm10'"):
-        tenx.open_file(Location.of(path), Request())
-    check_source(tenx.open_file(Location.of(path), Request(dataset="mm10")), VALUES)
+        opened(path)
+    check_source(opened(path, dataset="mm10"), VALUES)
 
 
 def test_public_file(public_data):
