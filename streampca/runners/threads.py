@@ -87,13 +87,14 @@ class ThreadRunner:
             if workers == 1:
                 for task in tasks:
                     state = work.run(work.start() if state is None else state, task, tick)
-                    # Always, or the rounding would depend on when checkpoints fall.
+                    # Here and below, or the rounding would depend on when checkpoints fall.
                     work.settle(state)
                     milestone(task, settled)
                 return settled()
             with _in_order(work, tasks, workers, tick) as results:
                 for task in tasks:
                     state = next(results) if state is None else work.merge(state, next(results))
+                    work.settle(state)
                     milestone(task, settled)
         return settled()
 
