@@ -20,7 +20,8 @@ from streampca.api.planning import plan_fit
 from streampca.api.scores import write_scores
 from streampca.api.stack import Stack, open_stack
 from streampca.errors import DataError
-from streampca.model.choice import check_count, fixed_count
+from streampca.model.choice import check_count, fixed_count, too_coarse
+from streampca.model.encoding import SCALED_DTYPES
 from streampca.model.finish import Recipe
 from streampca.model.model import Model
 from streampca.options import Options
@@ -47,6 +48,7 @@ def fit(
     call = Call.of("fit", source, output, {"n_components": n_components, **options})
     with Job(call, call.options()) as job:
         stack = open_stack(call.source, job.options, scratch=job.temporary_folder)
+        job.place(stack)
         job.check_output(stack.locations)
         for note in stack.notes:
             job.monitor.note(note)
@@ -90,6 +92,7 @@ def conclude(
         if job.options.scores:
             stack, facts = write_scores(outcome, stack, model, learned.spilled)
             run |= facts
+            _check_rmse(job, facts)
         job.check_unchanged(stack, outcome.stamp)
         outcome.writer.inputs(stack.ledger())
         run = {"passes": job.passes, **run}
@@ -97,6 +100,15 @@ def conclude(
     if run.get("n_dropped"):
         job.monitor.note(f"Rows dropped for missing values: {run['n_dropped']:,}.")
     return result
+
+
+def _check_rmse(job: Job, facts: dict[str, Any]) -> None:
+    """Outliers can make scaled scores coarser than the choice of k allowed for."""
+    options, rmse = job.options, facts.get("reconstruction_rmse", 0)
+    # The measure weighs all rows alike, and an update's covers only the new ones.
+    comparable = job.command == "fit" and options.weights is None and options.half_life is None
+    if comparable and options.scores_dtype in SCALED_DTYPES and rmse > (options.max_rmse or rmse):
+        raise too_coarse(options, rmse)
 
 
 def _learn(job: Job, stack: Stack, recipe: Recipe, method: Method) -> Learned:

@@ -53,6 +53,7 @@ def reconstruct(
         return layout
 
     with Job(call, call.options(model.settings)) as job:
+        job.place(stack)
         job.check_output(stack.locations)
         layout = job.within_budget(lay_out)
         disk = (source.n_rows * d * dtype.itemsize, 0)

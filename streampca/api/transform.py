@@ -48,6 +48,7 @@ def transform(
         else:
             scratch = job.temporary_folder
             stack = open_stack(call.source, settings, scratch=scratch, model=frozen, frozen=True)
+        job.place(stack)
         job.check_output([*stack.locations, *([fitted.store.location] if fitted.store else [])])
         for note in stack.notes:
             job.monitor.note(note)

@@ -66,6 +66,7 @@ def update(
 
     with Job(call, settings) as job:
         stack = open_stack(call.source, settings, scratch=job.temporary_folder, model=old)
+        job.place(stack)
         job.check_output([*stack.locations, *([old.store.location] if old.store else [])])
         for note in stack.notes:
             job.monitor.note(note)

@@ -13,7 +13,6 @@ from streampca.runners.base import Capacity
 # Libraries that load late, the allocator's slack, and each thread's stack and BLAS buffers.
 _PROCESS_OVERHEAD = 24_000_000
 _WORKER_OVERHEAD = 12_000_000
-_TASKS_PER_WORKER = 16
 # A task should take seconds at most, as checkpoints fall between tasks.
 _TASK_OPERATIONS = 2e11
 _OPERATIONS_PER_VALUE_READ = 400
@@ -96,13 +95,13 @@ def _layout(demand: Demand, extent: Extent, capacity: Capacity, workers: int, ro
     block = extent.reading_bytes(rows) + rows * demand.per_row
     slots = workers * capacity.processes if demand.parallel else 1
     # Beside those being worked on: the merged state, and one that waits its turn.
-    states = workers + 2 * (slots > 1)
+    states = workers + max(2 * (slots > 1), capacity.spare_states)
     reading = states * demand.state + workers * (demand.working + block)
     peak = demand.shared + max(reading, demand.afterwards) + workers * _WORKER_OVERHEAD
 
     operations = demand.operations_per_row + _OPERATIONS_PER_VALUE_READ * extent.n_features
     rounds_most = extent.n_rows // (slots * max(demand.least_task_rows, rows))
     rounds_short = math.ceil(extent.n_rows * operations / _TASK_OPERATIONS / slots)
-    rounds = max(1, min(rounds_most, max(_TASKS_PER_WORKER, rounds_short)))
+    rounds = max(1, min(rounds_most, max(capacity.tasks_per_worker, rounds_short)))
     tasks = max(1, min(extent.n_parts, rounds * slots))
     return Layout(workers, rows, tasks, capacity.held + _PROCESS_OVERHEAD + peak, demand.state)

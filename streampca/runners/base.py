@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
+
+from streampca.location import Location
 
 State = TypeVar("State")
 Tick = Callable[[int], None]
@@ -38,11 +41,38 @@ class Capacity:
     budget: int
     held: int
     processes: int = 1
+    # The states that a process holds beside those of its tasks, and a short job's tasks.
+    spare_states: int = 0
+    tasks_per_worker: int = 16
+
+
+class Upstream(Protocol):
+    """The graph of a dask collection, whose chunks tasks read."""
+
+    collection: Any
+    nodes: Mapping[Hashable, Any]
+
+    def explained(self, error: BaseException) -> Exception: ...
+
+
+def upstream_of(task: Any) -> Sequence[tuple[Upstream, Sequence[Hashable]]]:
+    """The chunks that must be computed for a task."""
+    return getattr(task, "upstream", ())
+
+
+def shared_by(task: Any) -> Sequence[Any]:
+    """Objects within a task that others may hold too, and that a worker needs only once."""
+    return getattr(task, "shared", ())
 
 
 class Runner(Protocol):
     @property
     def capacity(self) -> Capacity: ...
+
+    def sharing(
+        self, inputs: Sequence[Location], folders: Sequence[Location]
+    ) -> AbstractContextManager[None]:
+        """Meanwhile a fold refuses any worker that cannot read and write these as we do."""
 
     def fold(
         self,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,8 @@ class Piece:
 
     def place(self, row: int, column: int | None = None) -> str:
         """Names a row of this part, and a column of the input."""
+        if named := self.source.place_in_part(self.number, row, column):
+            return named
         earlier = self.source.parts()[: self.number]
         if self.source.n_rows is not None:
             row += sum(part.rows for part in earlier)
@@ -46,6 +49,15 @@ class Task:
     stop: int
     first_row: int
     rows: int
+
+    @property
+    def shared(self) -> list[Any]:
+        return [item for p in self.pieces for item in (p.source, p.source.features, p.shaping)]
+
+    @property
+    def upstream(self) -> list[tuple[Any, list[Any]]]:
+        graphs = ((piece.source.upstream, piece.part) for piece in self.pieces)
+        return [(graph, graph.keys(part)) for graph, part in graphs if graph is not None]
 
 
 def group_pieces(pieces: Sequence[Piece], count: int, done: int = 0) -> list[Task]:
