@@ -79,7 +79,7 @@ def one_read(d: int, count: int, *, imputes: bool) -> Demand:
     )
 
 
-def sketch(d: int, rank: int, precision: Precision) -> Demand:
+def sketch(d: int, rank: int, precision: Precision, *, fills: bool = False) -> Demand:
     width, stacked = working_dtype(precision).itemsize, stack_rows(rank, d)
     state = width * rank * d + 8 * _VECTORS * d
     stack = width * (rank + stacked) * d + 8 * 10 * (rank + stacked) ** 2 + _PANELS
@@ -88,7 +88,7 @@ def sketch(d: int, rank: int, precision: Precision) -> Demand:
         shared=stack,
         state=state,
         working=stack,
-        per_row=9 * d,
+        per_row=9 * d * fills,
         afterwards=state + 8 * rank * d + 2 * model_bytes(d, rank // 2),
         best_rows=stacked,
         good_rows=32,
@@ -97,7 +97,9 @@ def sketch(d: int, rank: int, precision: Precision) -> Demand:
     )
 
 
-def polish(d: int, rank: int, count: int, precision: Precision, blocks: int) -> Demand:
+def polish(
+    d: int, rank: int, count: int, precision: Precision, blocks: int, *, fills: bool
+) -> Demand:
     width, directions = working_dtype(precision).itemsize, rank + PROBES
     block = width * directions * d
     projected = 8 * 10 * ((blocks + 1) * directions) ** 2
@@ -105,7 +107,7 @@ def polish(d: int, rank: int, count: int, precision: Precision, blocks: int) -> 
         shared=blocks * block + width * rank * d + 8 * _VECTORS * d + _PANELS,
         state=block,
         working=_PANELS,
-        per_row=(width + 8) * d + 16 * directions,
+        per_row=(width + 8 * fills) * d + 16 * directions,
         afterwards=block + max(projected, 8 * rank * d, 2 * model_bytes(d, count)),
         best_rows=max(512, _CACHED_VALUES // d),
         good_rows=128,

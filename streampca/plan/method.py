@@ -150,12 +150,15 @@ class _Choice:
         return self._method("svd", "exact, as the rows are few enough to keep", d, demand, solving)
 
     def _sketch(self, rank: int, why: str) -> Method:
-        demand = demands.sketch(self.d, rank, self.precision)
+        fills = self.options.missing == "mean"
+        demand = demands.sketch(self.d, rank, self.precision, fills=fills)
         method = self._method("svd", f"truncated to rank {rank:,}, as {why}", rank, demand, 0)
         if self.options.one_pass or self.needs.rank is not None:
             return method
         for blocks in _KRYLOV_BLOCKS:
-            reads = demands.polish(self.d, rank, count_for(rank), self.precision, blocks)
+            reads = demands.polish(
+                self.d, rank, count_for(rank), self.precision, blocks, fills=fills
+            )
             layout = arrange(reads, self.extent, self.capacity)
             quick = layout.workers >= method.layout.workers or blocks == _KRYLOV_BLOCKS[-1]
             if layout.peak_bytes <= self.capacity.budget and quick:

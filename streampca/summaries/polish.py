@@ -148,16 +148,15 @@ class Polish:
         self._upper = np.minimum(self._upper, upper)
 
     def _probed_norm(self) -> float:
-        """β from the first read: D² is a multiple of I plus a part whose size the probes sample."""
+        """β from the first read. With G the probes, a direction v of D with eigenvalue λ lifts
+        the top eigenvalue of G·D²·Gᵀ above the mean one by about λ²·‖G·v‖²."""
         if self._probes < PROBES:
             return math.inf
         probes = slice(self._rank, None)
         within = self._krylov.projected[probes, probes]
-        squared = self._krylov.residual_gram[probes, probes] + within @ within
-        between = squared[np.triu_indices(PROBES, 1)]
-        spread = (self._dimension - self._rank) * float(np.linalg.norm(between))
-        spread /= math.sqrt(len(between))
-        return math.sqrt(np.trace(squared) / PROBES + spread / _UNLUCKY)
+        values = np.linalg.eigvalsh(self._krylov.residual_gram[probes, probes] + within @ within)
+        least_overlap = _UNLUCKY * (PROBES - 1) / (self._dimension - self._rank)
+        return math.sqrt(values.mean() + (values[-1] - values.mean()) / least_overlap)
 
     def _lanczos_norm(self, locked: int) -> float:
         """β from later reads: a larger eigenvalue would by now have grown out of the probes.
