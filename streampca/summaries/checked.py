@@ -6,6 +6,7 @@ a block whose rounding is small beside it needs no further check.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -102,7 +103,10 @@ class CheckedProducts:
         needed = float(_MARGIN * error / ROUNDING_TOLERANCE)
         if isinstance(count, float):
             # Before the last kept variance, more than 1 − count of the total was still left.
-            return bool(needed <= (1 - count) * diagonal.sum() / varying.sum())
+            if needed > (1 - count) * diagonal.sum() / varying.sum():
+                return False
+            # If more than these are kept, half of that is left as noise, and needs no floor.
+            count = math.ceil(2 / (1 - count))
         multipliers = view.multipliers * varying
         if needed <= self._floor_under(multipliers):
             return True

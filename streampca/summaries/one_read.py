@@ -64,7 +64,7 @@ class OneReadSummary(Summary[Rows]):
     # The decay that the committed parts are yet to undergo; each would cost a d×d sweep.
     fade: float = 1.0
 
-    def after(self, earlier: PcaSummary) -> Self:
+    def after(self, earlier: PcaSummary, absent: Array) -> Self:
         """An empty summary's settings, with an exact summary's rows, which it takes over."""
         counts = {name: getattr(earlier, name) for name in ("n_rows", "weight", "elapsed")}
         if isinstance(earlier, CovarianceSummary):
@@ -72,7 +72,14 @@ class OneReadSummary(Summary[Rows]):
             return replace(self, products=products, **counts)
         factor = replace(earlier, half_life=None, precision="qr", fixed=Fixed(), _stack=None)
         factor.factor = factor.factor.astype(np.float64, copy=False)
+        if self.imputes:
+            factor.moments = replace(factor.moments, observed=factor.moments.observed * ~absent)
         return replace(self, factor=factor, **counts)
+
+    def want(self, wanted: Wanted) -> None:
+        """Hold later blocks to another demand."""
+        self.wanted = wanted
+        self.products = self.products and CheckedProducts(self.products.summary)
 
     @property
     def moments(self) -> Moments:
