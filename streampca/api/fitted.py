@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,12 +18,16 @@ from streampca.model import probabilistic
 from streampca.model.drift import Drift
 from streampca.model.model import Model
 from streampca.model.scoring import DIAGNOSTICS
+from streampca.reporting.overview import notebook_summary
 from streampca.store.dataset import model_dataset
 from streampca.store.ledger import Ledger
 from streampca.store.read import SampleView, Store
 from streampca.store.write import accuracy_facts
 from streampca.summaries.base import Array
 from streampca.summaries.combine import PcaSummary, whole_scatter
+
+if TYPE_CHECKING:
+    from streampca.reporting.plots import Plots
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +91,18 @@ class FittedModel(Model):
             return None
         captured = self.run["predecessor_share" if "predecessor" in self.run else "captured_share"]
         return Drift(self.run["fitted_share"], captured, self.run.get("max_drift"))
+
+    @cached_property
+    def plot(self) -> Plots:
+        """The report's plots, as matplotlib figures: `model.plot.scree()` and others."""
+        require("matplotlib", "report", "Plotting")
+        from streampca.reporting.plots import Plots
+
+        scorable = self.store or (self.unstored and self.unstored.scorer and self.settings.scores)
+        return Plots(self, self._samples if scorable else lambda name: None)
+
+    def _repr_html_(self) -> str:
+        return notebook_summary(self, None if self.store is None else self.name)
 
     def with_alarm(self, max_drift: float | None) -> FittedModel:
         return (

@@ -109,6 +109,22 @@ def compare(**given: Any) -> Any:
     return streampca.compare(**given)
 
 
+@command(main, "export out.zarr -o scores.parquet", "export out.zarr -o scores.csv.gz")
+@click.argument("store")
+@_output
+def export(**given: Any) -> Any:
+    """Write ids and scores as a Parquet or CSV table."""
+    return streampca.export(**given)
+
+
+@command(main, "report out.zarr -o report.html")
+@click.argument("store")
+@_output
+def report(**given: Any) -> Any:
+    """Write plots and provenance as one HTML file, which works offline."""
+    return streampca.report(**given)
+
+
 @command(main, "info out.zarr", "info features.h5 --json")
 @click.argument("path")
 def info(**given: Any) -> Any:

@@ -51,7 +51,9 @@ def test_values_come_back_exactly(model, tmp_path, name):
         codec = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}.get(output.suffix.lower())
         table = csv.read_csv(
             lzma.open(output) if ".xz" in name else pa.input_stream(output, codec),  # noqa: SIM115
-            parse_options=csv.ParseOptions("\t" if "tsv" in name else ",", newlines_in_values=True),
+            parse_options=csv.ParseOptions(
+                delimiter="\t" if "tsv" in name else ",", newlines_in_values=True
+            ),
             convert_options=csv.ConvertOptions(column_types={"model_id": pa.string()}),
         )
     else:
@@ -80,7 +82,7 @@ def test_values_come_back_exactly(model, tmp_path, name):
     [
         np.arange(8, dtype=np.int32),
         np.uint64(2**64 - 9) + np.arange(8, dtype=np.uint64),
-        np.datetime64("2026-01-01T00:00:00.000001") + np.arange(8),
+        np.datetime64("2026-01-01T00:00:00.000001") + np.arange(8).astype("m8[us]"),
     ],
     ids=["int32", "uint64", "time"],
 )
