@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import os
 from collections.abc import Iterator
@@ -17,11 +18,19 @@ _DEFAULT_SHARE = 0.5
 
 
 def this_process(memory: int | None = None, workers: int | None = None) -> Capacity:
+    if memory is not None:
+        return_freed_memory()
     held = psutil.Process().memory_info().rss
     if memory is None:
         available = min(psutil.virtual_memory().available, _cgroup_memory() - held)
         memory = held + int(_DEFAULT_SHARE * available)
     return Capacity(workers or usable_cores(), memory, held)
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what each thread freed for that thread, where it still counts as resident."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def usable_cores() -> int:

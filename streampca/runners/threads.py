@@ -16,6 +16,7 @@ from threadpoolctl import ThreadpoolController
 
 from streampca.location import Location
 from streampca.runners.base import Capacity, Milestone, State, Tick, Work
+from streampca.runners.machine import return_freed_memory
 
 
 class _BlasLimit:
@@ -96,6 +97,7 @@ class ThreadRunner:
                     state = next(results) if state is None else work.merge(state, next(results))
                     work.settle(state)
                     milestone(task, settled)
+        return_freed_memory()
         return settled()
 
     def close(self) -> None:

@@ -77,7 +77,8 @@ class Spectrum:
 
     @property
     def relative_error(self) -> Array:
-        return (self.rounding + self.truncation) / np.maximum(self.values, np.finfo(float).tiny)
+        with np.errstate(over="ignore"):
+            return (self.rounding + self.truncation) / np.maximum(self.values, np.finfo(float).tiny)
 
 
 def along(vectors: Array, by_column: Array) -> Array:
