@@ -39,7 +39,7 @@ class Outcome:
 
     @property
     def writer(self) -> StoreWriter:
-        return StoreWriter(self.destination.staging)
+        return StoreWriter(self.destination.draft)
 
     def finished(self, stack: Stack | None) -> Store | None:
         """The output, if it holds this very job's result. Another job's is refused."""
@@ -59,8 +59,8 @@ class Outcome:
 
     def publish(self, model: Model, run: dict[str, Any]) -> Store:
         identity = {"command": self.job.command, "request": self.request, "stamp": self.stamp}
-        self.writer.seal(model, {**identity, "token": uuid.uuid4().hex}, run)
-        self.destination.publish()
+        identity["token"] = uuid.uuid4().hex
+        self.destination.publish(lambda: self.writer.seal(model, identity, run))
         return Store(self.destination.output)
 
     def _has_rows_of(self, store: Store, stack: Stack) -> bool:

@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import xxhash
@@ -22,9 +22,12 @@ Need = tuple[Path, int, str]
 
 
 class Destination(ABC):
-    """`check`, `acquire`, `begin`, write into `staging`, `publish`; and always `release`."""
+    """`check`, `acquire`, `begin`, write, `publish`; and always `release`."""
 
+    # For the arrays with a value for each row, which workers write and a resumed job adds to.
     staging: Location
+    # For the rest of the store, which each run writes anew.
+    draft: Location
     # The job's own local folder, for checkpoints and spilled scores.
     scratch: Path
 
@@ -69,15 +72,18 @@ class Destination(ABC):
         for syncer in self._syncers:
             syncer()
 
-    def publish(self) -> None:
-        """Put the staged store at the output. On failure, what was there still is."""
+    def publish(self, seal: Callable[[], None]) -> None:
+        """Put the store at the output. On failure, what was there still is.
+
+        `seal` completes the draft, in which it finds the metadata of the staged arrays too.
+        """
         self.check([])
         if not self.will_write:
             raise OutputError(
                 f"Another store was put at {self.output.name} while the job ran. "
                 "Move it away, or pass --overwrite, and run the job again."
             )
-        self._replace()
+        self._replace(seal)
 
     def release(self, *, keep_checkpoints: bool) -> bool:
         """Whether a checkpoint was kept."""
@@ -118,7 +124,7 @@ class Destination(ABC):
         """The size of one array of the staged store."""
 
     @abstractmethod
-    def _replace(self) -> None: ...
+    def _replace(self, seal: Callable[[], None]) -> None: ...
 
     @abstractmethod
     def _is_vacant(self) -> bool:
@@ -165,14 +171,15 @@ class LocalDestination(Destination):
             shutil.rmtree(self._staged)
         self._staged.mkdir(exist_ok=True)
         (self._staged / "zarr.json").unlink(missing_ok=True)
-        self.staging = Location(str(self._staged), self.output.name)
+        self.staging = self.draft = Location(str(self._staged), self.output.name)
 
     def staged_bytes(self, name: str) -> int:
         _remove_cut_writes(self._staged / name)
         return file_bytes([self._staged / name])
 
-    def _replace(self) -> None:
+    def _replace(self, seal: Callable[[], None]) -> None:
         _remove_cut_writes(self._staged)
+        seal()
         Syncer(self._staged)()
         try:
             if root_attribute(self.output) is not None:

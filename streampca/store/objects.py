@@ -5,8 +5,9 @@ from __future__ import annotations
 import asyncio
 import itertools
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, TypeVar
 
 from zarr.storage import FsspecStore
@@ -16,6 +17,8 @@ from streampca.location import Location, retry_pause
 
 T = TypeVar("T")
 _REQUESTS_AT_ONCE = 16
+# Each holds a chunk in memory.
+_UPLOADS_AT_ONCE = 4
 _ZARR_REQUESTS = ("_cat_file", "_pipe_file", "_rm", "_exists", "_info", "_ls", "_find")
 
 
@@ -53,17 +56,24 @@ class Objects:
     def write(self, key: str, data: bytes) -> None:
         self._ask(self._filesystem.pipe_file, self._prefix + key, data)
 
-    def copy(
-        self, keys: Iterable[str], source: str, target: str, guard: Callable[[], None]
-    ) -> None:
-        """Between two folders, within the server. `guard` is called before each request."""
+    def upload(self, source: Path, folder: str) -> list[str]:
+        """Returns the keys, relative to the folder."""
+        keys = [str(path.relative_to(source)) for path in source.rglob("*") if path.is_file()]
+        _for_each(
+            lambda key: self.write(folder + key, (source / key).read_bytes()),
+            keys,
+            _UPLOADS_AT_ONCE,
+        )
+        return keys
+
+    def copy(self, sources: Mapping[str, str], guard: Callable[[], None]) -> None:
+        """Each key from its source, within the server. `guard` is called before each request."""
 
         def copy_one(key: str) -> None:
             guard()
-            paths = (self._prefix + folder + key for folder in (source, target))
-            self._ask(self._filesystem.cp_file, *paths)
+            self._ask(self._filesystem.cp_file, self._prefix + sources[key], self._prefix + key)
 
-        _for_each(copy_one, keys)
+        _for_each(copy_one, sources)
 
     def remove(self, keys: Iterable[str], guard: Callable[[], None] = lambda: None) -> None:
         # One by one, since a bulk removal does not report the keys at which it failed.
@@ -91,9 +101,11 @@ class Objects:
             attempt += 1
 
 
-def _for_each(action: Callable[[str], None], keys: Iterable[str]) -> None:
+def _for_each(
+    action: Callable[[str], None], keys: Iterable[str], most: int = _REQUESTS_AT_ONCE
+) -> None:
     """On failure, no request is still under way when this returns."""
-    pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE)
+    pool = ThreadPoolExecutor(most)
     try:
         list(pool.map(action, keys))
     finally:

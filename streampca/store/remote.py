@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import json
 import re
+import shutil
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from streampca.errors import OutputError, StreamPCAError
@@ -53,29 +55,32 @@ class RemoteDestination(Destination):
 
     def begin(self, key: str) -> None:
         super().begin(key)
-        self._staged = f"{self._own_jobs}{key}/"
-        self._remove_all(_JOBS, but=self._staged if has_checkpoint(self.scratch) else None)
-        self._objects.remove([self._staged + _ROOT])
-        self.staging = Location((self.output / self._staged[:-1]).address, self.output.name)
+        self._rows, self._model = (f"{self._own_jobs}{key}/{part}/" for part in ("rows", "model"))
+        self._remove_all(_JOBS, but=self._rows if has_checkpoint(self.scratch) else None)
+        self.staging = Location((self.output / self._rows[:-1]).address, self.output.name)
+        # Zarr would make some 400 requests, one after another, to write this on the server.
+        self._draft = self.scratch / "draft"
+        shutil.rmtree(self._draft, ignore_errors=True)
+        self.draft = Location(str(self._draft), self.output.name)
 
     def flush(self) -> None:
         self._lease.guard()
         super().flush()
 
     def staged_bytes(self, name: str) -> int:
-        return sum(self._objects.sizes(f"{self._staged}{name}/").values())
+        return sum(self._objects.sizes(f"{self._rows}{name}/").values())
 
-    def _replace(self) -> None:
+    def _replace(self, seal: Callable[[], None]) -> None:
         self._lease.confirm()
-        old, new = self._published(), list(self._objects.sizes(self._staged))
-        # Once the lease is confirmed, no other job can have thinned these listings.
+        old, new = self._published(), self._assemble(seal)
+        # If the lease still holds, no other job can have thinned what was just listed.
         self._lease.confirm()
         names = sorted({key.partition("/")[0] for key in (*old, *new)})
         try:
-            self._objects.copy(old, "", _PREVIOUS, self._lease.guard)
+            self._objects.copy({_PREVIOUS + key: key for key in old}, self._lease.guard)
             self._lease.confirm()
             self._objects.write(_JOURNAL, json.dumps(names).encode())
-            self._install(self._staged, new, old)
+            self._install(new, old)
         except BaseException as failure:
             try:
                 self._settle_previous()
@@ -89,13 +94,24 @@ class RemoteDestination(Destination):
         with suppress(OutputError):
             self._forget_previous()
 
-    def _install(self, source: str, new: list[str], old: list[str]) -> None:
+    def _assemble(self, seal: Callable[[], None]) -> dict[str, str]:
+        """Where on the server each key of the new store waits."""
+        chunks, arrays, _ = _in_order(self._objects.sizes(self._rows))
+        for key in arrays:
+            (self._draft / key).parent.mkdir(parents=True, exist_ok=True)
+            (self._draft / key).write_bytes(self._objects.read(self._rows + key) or b"")
+        seal()
+        drafted = self._objects.upload(self._draft, self._model)
+        rows = {key: self._rows + key for key in chunks if "/c/" in key}
+        return rows | {key: self._model + key for key in drafted}
+
+    def _install(self, sources: dict[str, str], old: list[str]) -> None:
         """An array's metadata is there only while all its chunks are, and the root's likewise."""
         self._lease.confirm()
         for keys in reversed(_in_order(old)):
             self._objects.remove(keys, self._lease.guard)
-        for keys in _in_order(new):
-            self._objects.copy(keys, source, "", self._lease.guard)
+        for keys in _in_order(sources):
+            self._objects.copy({key: sources[key] for key in keys}, self._lease.guard)
 
     def _settle_previous(self) -> None:
         """What was there before goes back, unless a whole store is in place."""
@@ -103,7 +119,8 @@ class RemoteDestination(Destination):
         if journal is not None and root_attribute(self.output) is None:
             names = set(json.loads(journal))
             unfinished = [key for key in self._published() if key.partition("/")[0] in names]
-            self._install(_PREVIOUS, list(self._objects.sizes(_PREVIOUS)), unfinished)
+            previous = {key: _PREVIOUS + key for key in self._objects.sizes(_PREVIOUS)}
+            self._install(previous, unfinished)
         self._forget_previous()
 
     def _forget_previous(self) -> None:
@@ -139,7 +156,7 @@ class RemoteDestination(Destination):
             self._objects.remove(batch, self._lease.guard)
 
 
-def _in_order(keys: list[str]) -> list[list[str]]:
+def _in_order(keys: Collection[str]) -> list[list[str]]:
     """Chunks, then the metadata of arrays and groups, then the root's."""
     return [
         [key for key in keys if not f"/{key}".endswith(f"/{_ROOT}")],
