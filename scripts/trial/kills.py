@@ -35,7 +35,7 @@ def local(trial: Trial, kills: int) -> None:
             shutil.copytree(old_store, output)
             command = [*command, "--overwrite"]
 
-        def ends_first(job: Run, longest: float = 0.7 * seconds) -> bool:
+        def ends_first(job: Run, longest: float = seconds) -> bool:
             return job.has_ended(trial.random.uniform(0, longest))
 
         _kill_and_finish(trial, command, output, expected, kills, ends_first)

@@ -45,9 +45,9 @@ class Trial:
         elif "already holds" in rerun.errors:
             self.counts["reruns that found the job done"] += 1
         elif "rows/s" in rerun.errors:
-            self.counts["reruns that had no checkpoint"] += 1
+            self.counts["reruns that started over"] += 1
         else:
-            self.counts["reruns killed before they said"] += 1
+            self.counts["reruns killed while starting"] += 1
 
     def check_after_fault(self, output: Path | str, old: Any, new: Any) -> None:
         """The output is the old store, the new one, or nothing that any reader opens."""

@@ -106,13 +106,14 @@ def test_lost_or_damaged_unfinished_files_are_made_again(jobs, expected, out, na
 
 def test_repeated_kills_leave_no_more_than_one(jobs, out):
     saving = AtCall("streampca.store.checkpoints:Checkpoints", "save")
-    run([*jobs["int8"], "-o", out], InStage("Scores"), status=KILLED)
+    command = [*jobs["int8"], "-o", out, "--workers", 1]
+    run(command, InStage("Scores"), status=KILLED)
     spills = []
-    for _ in range(3):
-        run([*jobs["int8"], "-o", out], saving, status=KILLED)
+    for _ in range(2):
+        run(command, saving, status=KILLED)
         spills.append({path.name for path in out.parent.rglob("*.spill")})
-    assert spills[0] & spills[1] == spills[1] & spills[2] != spills[0]
-    run([*jobs["fit"], "-o", out], InStage("Scores"), status=KILLED)
+    assert len(spills[0]) == len(spills[1]) == len(spills[0] & spills[1]) + 1
+    run([*jobs["fit"], "-o", out], saving, status=KILLED)
     assert len(list(out.parent.glob(".*/job-*"))) == 1
 
 

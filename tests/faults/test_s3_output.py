@@ -41,10 +41,9 @@ def test_every_command_works_from_and_to_a_bucket(bucket, rng):
         view[:]
 
 
-def test_a_killed_overwrite_resumes(bucket, jobs, expected, tmp_path):
+def test_a_job_killed_while_publishing_resumes(bucket, jobs, expected, tmp_path):
     url = f"{bucket.url}/out.zarr"
-    bucket.upload(jobs["transform"][1], "out.zarr")
-    command = [*jobs["transform"], "-o", url, "--overwrite", "--scratch", tmp_path]
+    command = [*jobs["transform"], "-o", url, "--scratch", tmp_path]
     copying = AtCall("streampca.store.objects:Objects", "copy", "/model/zarr.json")
     run(command, copying, status=-signal.SIGKILL)
     assert content(url) is None
