@@ -107,6 +107,8 @@ class Options:
     scheduler: Any = _option(
         None, "run", parse.text_or_client, "ADDRESS",
         "Run on dask: local, a scheduler's address or a scheduler file; by default threads.")
+    device: Any = _option(
+        "cpu", "run", parse.device, "cpu|cuda", "Where to multiply: cpu, or cuda for a GPU.")
     scratch: str | None = _option(
         None, "run", parse.text, "DIR",
         "Where to keep checkpoints and unfinished scores; by default beside the output.")

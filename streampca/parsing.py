@@ -41,6 +41,10 @@ def text_or_client(value: Any) -> Any:
     return value if hasattr(value, "scheduler_info") else text(value)
 
 
+def device(value: Any) -> Any:
+    return value if hasattr(value, "put") else choice("cpu", "cuda")(value)
+
+
 def names(value: Any) -> tuple[str, ...]:
     if isinstance(value, str):
         return tuple(name.strip() for name in value.split(",") if name.strip())

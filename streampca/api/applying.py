@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 
 from streampca.api.call import Call
 from streampca.api.job import Job
+from streampca.api.lazy import is_dask_array, map_rows
 from streampca.api.scores import scores_layout, screen_for
 from streampca.api.stack import open_stack
 from streampca.errors import DataError
@@ -19,13 +19,12 @@ from streampca.model.scoring import (
     DIAGNOSTICS,
     Rebuilder,
     Scorer,
-    default_scores_dtype,
     product_dtype,
     rebuilt_dtype,
 )
 from streampca.options import Options, in_groups
+from streampca.summaries.arrays import Workspace
 from streampca.summaries.base import Array, NonFinite
-from streampca.summaries.centring import Workspace
 from streampca.tasks.score import Score
 from streampca.tasks.sinks import MemorySink
 
@@ -36,12 +35,17 @@ _DIRECT_VALUES = 2**19
 def frozen_options(model: Model) -> Options:
     """The model's settings that also govern new rows."""
     kept = (*in_groups("read", "features", "model"), "n_components", "max_rmse", "method")
-    return Options(**{name: getattr(model.settings, name) for name in kept})
+    options = Options(**{name: getattr(model.settings, name) for name in kept})
+    weights = model.settings.weights
+    if model.feature_names is None and isinstance(weights, str) and weights.isdigit():
+        # Without names, only its position tells the column of weights from a feature.
+        return replace(options, exclude=(*options.exclude, weights))
+    return options
 
 
 class Applier:
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, model: Model, workers: int | None = None) -> None:
+        self._model, self._workers = model, workers
         settings = model.settings
         self._takes_plain_rows = model.present.all() and not (
             settings.log1p or settings.normalize_total or settings.sample_axis
@@ -50,11 +54,14 @@ class Applier:
         self._rebuilders: dict[np.dtype[Any], Rebuilder] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Applier, (self._model,)
+        return Applier, (self._model, self._workers)
 
     def transform(self, data: Any) -> Any:
-        if _is_dask_array(data):
-            return _map_rows(self.transform, self._lazy_rows(data), self._model.n_components)
+        if is_dask_array(data):
+            model, axis = self._model, self._model.settings.sample_axis
+            rows = np.expand_dims(data, axis) if _is_one_row(data, model) else data
+            # Dask runs a chunk on each core already.
+            return map_rows(Applier(model, workers=1).transform, rows, axis)
         scores, dtype = self._apply(data, diagnostics=False)
         whitening = self._model.whitening
         whitened = scores["scores"] if whitening is None else scores["scores"] * whitening
@@ -74,8 +81,9 @@ class Applier:
                 f"These scores were made by the model {scores.model_id}, not by {model.id}. "
                 "Rebuild them with their own, or move them with streampca.transform."
             )
-        if _is_dask_array(scores):
-            return _map_rows(self.inverse_transform, scores, model.n_features)
+        if is_dask_array(scores):
+            rebuilt = map_rows(self.inverse_transform, scores[None] if scores.ndim == 1 else scores)
+            return rebuilt[0] if scores.ndim == 1 else rebuilt
         scores = np.asarray(scores)
         if scores.dtype.kind not in "biuf" or scores.shape[-1:] != (model.n_components,):
             raise DataError(
@@ -102,9 +110,7 @@ class Applier:
             if type(data) is list and not isinstance(data[0], str):
                 data = np.asarray(data)
             if isinstance(data, np.ndarray):
-                if data.shape == model.features.shape != (1,) or (
-                    data.ndim == 1 < model.n_features
-                ):
+                if _is_one_row(data, model):
                     data = data[None]
                 is_plain = data.shape[1:] == (model.n_features,) and data.dtype.kind in "biuf"
         if is_plain and self._takes_plain_rows and data.size <= _DIRECT_VALUES:
@@ -113,14 +119,17 @@ class Applier:
                 return {"scores": scored.coordinates, **scored.diagnostics}, data.dtype
             except NonFinite:
                 pass  # The general path names the value, or applies the model's policy to it.
-        options = frozen_options(model)
+        options = replace(frozen_options(model), workers=self._workers)
         if not isinstance(data, str | list | tuple) and not hasattr(data, "__fspath__"):
             options = _for_objects(options, is_plain=is_plain)
         with Job(Call.of("transform", None, None, {"quiet": True}), options) as job:
             stack = open_stack(data, options, model=model, frozen=True)
+            job.place(stack)
             layout = job.within_budget(partial(scores_layout, stack, model, options))
             scorer = self._scorer(stack.dtype, diagnostics)
-            reading = replace(stack.reading(layout), fingerprints=False)
+            reading = replace(
+                stack.reading(layout, sparse=scorer.takes_sparse_rows), fingerprints=False
+            )
             work = Score(MemorySink(), reading, screen_for(model, options.missing), scorer)
             batches = job.read("Scores", None, work, stack, layout).held
         if not batches:
@@ -128,39 +137,12 @@ class Applier:
             batches = [{"scores": nothing.coordinates, **nothing.diagnostics}]
         return {n: np.concatenate([b[n] for b in batches]) for n in batches[0]}, stack.dtype
 
-    def _lazy_rows(self, data: Any) -> Any:
-        """Refuses the wrong width now, and not when the result is computed."""
-        data = np.moveaxis(data, self._model.settings.sample_axis, 0)
-        self.transform(
-            np.moveaxis(np.zeros((0, *data.shape[1:])), 0, self._model.settings.sample_axis)
-        )
-        return data
+
+def _is_one_row(data: Any, model: Model) -> bool:
+    return data.shape == model.features.shape != (1,) or data.ndim == 1 < model.n_features
 
 
 def _for_objects(options: Options, *, is_plain: bool) -> Options:
     """Without the settings that found the data within its file."""
     options = replace(options, dataset=None)
     return replace(options, columns=None, exclude=()) if is_plain else options
-
-
-def _is_dask_array(data: Any) -> bool:
-    dask_array = sys.modules.get("dask.array")
-    return dask_array is not None and isinstance(data, dask_array.Array)
-
-
-def _map_rows(function: Any, rows: Any, width: int) -> Any:
-    import dask
-
-    rows = rows.rechunk(dict.fromkeys(range(1, rows.ndim), -1))
-    # As one node of the graph, the model is sent once to each worker.
-    return rows.map_blocks(
-        _call,
-        dask.delayed(function, traverse=False),
-        drop_axis=list(range(2, rows.ndim)),
-        chunks=(rows.chunks[0], (width,)),
-        meta=np.empty((0, 0), default_scores_dtype(rows.dtype)),
-    )
-
-
-def _call(rows: Array, function: Any) -> Array:
-    return function(rows).astype(default_scores_dtype(rows.dtype), copy=False)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import shutil
 import tempfile
+import weakref
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,7 +21,7 @@ from streampca.api.outcome import Outcome
 from streampca.api.planning import plan_fit
 from streampca.api.scores import write_scores
 from streampca.api.stack import Stack, open_stack
-from streampca.errors import DataError
+from streampca.errors import DataError, UsageError
 from streampca.model.choice import check_count, fixed_count, too_coarse
 from streampca.model.encoding import SCALED_DTYPES
 from streampca.model.finish import Recipe
@@ -29,6 +31,7 @@ from streampca.plan import demands
 from streampca.plan.layout import Layout, arrange
 from streampca.plan.method import Method, Needs
 from streampca.runners.base import Capacity
+from streampca.state import flatten
 from streampca.store.ledger import Ledger
 from streampca.store.read import Store
 
@@ -46,6 +49,8 @@ def fit(
     Returns a FittedModel, or with `dry_run=True` the Plan.
     """
     call = Call.of("fit", source, output, {"n_components": n_components, **options})
+    if call.given.get("diagnostics") and call.given.get("scores") is False:
+        raise UsageError("--diagnostics are stored with the scores. Leave out --no-scores.")
     with Job(call, call.options()) as job:
         stack = open_stack(call.source, job.options, scratch=job.temporary_folder)
         job.place(stack)
@@ -81,6 +86,11 @@ def conclude(
     if (absent := int(finisher.absent.sum())) and job.command == "fit":
         first = model.features.label(int(finisher.absent.argmax()))
         job.monitor.note(f"Features left out as missing in every row: {absent:,}, from {first} on.")
+    if (swamping := finisher.swamping_feature(model)) is not None:
+        job.monitor.note(
+            f"Beside {model.features.label(swamping)}, other features' variance is too small for "
+            "float64 and counts as zero. Look there for a stray value, or pass --scale."
+        )
     if job.command == "fit":
         run = {"n_dropped": stack.extent.n_rows - model.n_samples, **run}
     if outcome is None:
@@ -90,7 +100,9 @@ def conclude(
     else:
         outcome.writer.summary(finisher.summary, finisher.absent, counted)
         if job.options.scores:
-            stack, facts = write_scores(outcome, stack, model, learned.spilled)
+            beside = sum(array.nbytes for array in flatten(finisher.summary)[1].values())
+            beside += demands.model_bytes(model.n_features, model.n_components)
+            stack, facts = write_scores(outcome, stack, model, learned.spilled, beside)
             run |= facts
             _check_rmse(job, facts)
         job.check_unchanged(stack, outcome.stamp)
@@ -140,13 +152,18 @@ def _features_digest(stack: Stack) -> str:
     return digest.hexdigest()
 
 
-def _score_later(options: Options, stack: Stack, model: Model) -> tuple[Store, Any]:
-    """A temporary store of the scores, and the object whose life it shares."""
+def _score_later(options: Options, stack: Stack, model: Model) -> Store:
+    """A temporary store of the scores, which is removed once nothing refers to it."""
     if not options.scores:
         raise DataError("This model was fitted with scores=False. Use its transform method.")
-    folder = tempfile.TemporaryDirectory(prefix="streampca-", dir=options.scratch)
-    call = Call.of("transform", None, Path(folder.name, "scores.zarr"), {})
-    with Job(call, replace(options, scheduler=None)) as job:
-        outcome = Outcome.claim(job, None, None)
-        _, facts = write_scores(outcome, stack, model)
-        return outcome.publish(model, facts), folder
+    folder = tempfile.mkdtemp(prefix="streampca-", dir=options.scratch)
+    call = Call.of("transform", None, Path(folder, "scores.zarr"), {})
+    try:
+        with Job(call, replace(options, scheduler=None)) as job:
+            outcome = Outcome.claim(job, None, None)
+            store = outcome.publish(model, write_scores(outcome, stack, model)[1])
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    weakref.finalize(store, shutil.rmtree, folder, ignore_errors=True)
+    return store

@@ -38,7 +38,7 @@ class Unstored:
     absent: Array
     counted: Ledger
     # Writes the fitted rows' scores to a temporary store.
-    scorer: Callable[[Model], tuple[Store, Any]] | None = None
+    scorer: Callable[[Model], Store] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "scorer": None}
@@ -198,9 +198,9 @@ class FittedModel(Model):
         return Applier(Model(**self.parts()))
 
     @cached_property
-    def _scored(self) -> tuple[Store, Any]:
+    def _scored(self) -> Store:
         if self.store is not None:
-            return self.store, None
+            return self.store
         if self.unstored is None or self.unstored.scorer is None:
             raise DataError(
                 "This model has no store, and its rows cannot be read again. "
@@ -209,7 +209,7 @@ class FittedModel(Model):
         return self.unstored.scorer(self)
 
     def _samples(self, name: str) -> SampleView | None:
-        return self._scored[0].samples(name)
+        return self._scored.samples(name)
 
     def _own_store(self) -> Store:
         if self.store is None:

@@ -17,7 +17,15 @@ import xxhash
 from streampca.api.call import Call
 from streampca.api.placement import least_cluster_tasks, scheduler_for
 from streampca.api.stack import Stack
-from streampca.errors import BudgetError, DataError, InputChangedError, OutputError, StreamPCAError
+from streampca.devices import device_for
+from streampca.errors import (
+    BudgetError,
+    DataError,
+    InputChangedError,
+    OutputError,
+    StreamPCAError,
+    UsageError,
+)
 from streampca.location import Location
 from streampca.options import Options
 from streampca.parsing import format_size
@@ -62,6 +70,9 @@ class Job:
         # Whether the plan has scores pass through scratch.
         self.spills = False
         self._reserved = 0
+        self._device = device_for(options.device)
+        if self._device is not None and options.scheduler is not None:
+            raise UsageError("--device works on this machine's threads. Leave out --scheduler.")
         self._capacity: Capacity | None = None
 
     def __enter__(self) -> Self:
@@ -104,6 +115,9 @@ class Job:
     def runner(self) -> Runner:
         """Made once the inputs are open, so that the memory that this took is counted."""
         if self._runner is None:
+            # First, so that the memory of the device's libraries is counted too.
+            if self._device is not None:
+                self._device.check()
             self._runner = open_runner(self.options, self.monitor.note)
         return self._runner
 
@@ -120,7 +134,9 @@ class Job:
 
     def within_budget(self, plan: Callable[[Capacity], T]) -> T:
         """`plan` raises BudgetError if the job does not fit the capacity."""
-        self._capacity = capacity = self._capacity or self.runner.capacity
+        capacity = self._capacity = replace(
+            self._capacity or self.runner.capacity, device=self._device
+        )
         try:
             return plan(capacity)
         except BudgetError:
@@ -228,7 +244,10 @@ class Job:
         if self.destination is None or not (writer or self.writes_scores):
             return []
         spills = self.spills or isinstance(getattr(work, "sink", None), SpillSink)
-        return [self.destination.staging, *[Location.of(self.destination.scratch)] * spills]
+        # Around the staged store, so that nothing of the check can be published with it.
+        staging = self.destination.staging
+        around = Location(staging.address.rpartition("/")[0], staging.name)
+        return [around, Location.of(self.destination.scratch)] if spills else [around]
 
     def check_unchanged(self, stack: Stack, stamp: str | None) -> None:
         """A second read notices changes by its hashes. After a single read, only stamps can."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from streampca.api.job import Job
-from streampca.api.polishing import polished
+from streampca.api.polishing import iterated, polished, unsketched
 from streampca.api.resolve import model_without_rows
 from streampca.api.scores import Spilled
 from streampca.api.stack import Stack
@@ -54,7 +54,7 @@ def plan_method(job: Job, stack: Stack, needs: Needs) -> Method:
 def needs_columns_first(recipe: Recipe, method: Method) -> bool:
     options = recipe.options
     return method.name == "svd" and (
-        options.missing == "mean" or (method.truncates and options.scale)
+        options.missing == "mean" or (method.truncates and options.scale) or method.iterates
     )
 
 
@@ -71,6 +71,14 @@ def learn(job: Job, stack: Stack, recipe: Recipe) -> Learned:
             columns = read_columns(job, stack)
             stack = stack.after(columns.receipts)
         fixed = fixed_from(columns, recipe, method)
+        if columns is not None and method.iterates:
+            finisher = Finisher(
+                recipe, unsketched(columns.summary, method, fixed), absent_of(columns, recipe)
+            )
+            if model := iterated(job, stack, finisher, method):
+                return Learned(model, finisher, stack)
+            method = plan_method(job, stack, needs := replace(needs, sketch_first=True))
+            continue
         tally = read_summary(job, stack, method, fixed)
         if tally is None:
             job.monitor.note("The values are too large or too small for float32. Reading again.")
@@ -132,7 +140,8 @@ def one_read_summary(recipe: Recipe) -> OneReadSummary:
 
 def read_columns(job: Job, stack: Stack) -> Tally:
     d, options = stack.features.count, job.options
-    layout = job.within_budget(partial(arrange, demands.columns(d), stack.extent))
+    demand = demands.columns(d, stack.extent.density)
+    layout = job.within_budget(partial(arrange, demand, stack.extent))
     settings: dict[str, Any] = {
         "half_life": options.half_life,
         "imputes": options.missing == "mean",

@@ -16,7 +16,8 @@ _TASK_CHUNK_BYTES = 2**26
 def scheduler_for(stack: Stack, options: Options, monitor: Monitor) -> Any:
     """The one asked for, or the client of a dask collection; None for this process's threads."""
     graphs = [source.upstream for source in stack.sources if source.upstream is not None]
-    scheduler = options.scheduler or next((g.client for g in graphs if g.client), None)
+    clients = (graph.client for graph in graphs if graph.client and options.device == "cpu")
+    scheduler = options.scheduler or next(clients, None)
     for source in stack.sources if scheduler is not None else ():
         if source.location is None and source.upstream is None:
             monitor.note(

@@ -58,11 +58,18 @@ def scores_bytes(options: Options, stack: Stack, count: int, spilled: int = 0) -
     return extent.n_rows * output, extent.n_rows * scratch * bool(through_scratch)
 
 
-def scores_layout(stack: Stack, model: Model, options: Options, capacity: Capacity) -> Layout:
+def scores_layout(
+    stack: Stack, model: Model, options: Options, capacity: Capacity, beside: int = 0
+) -> Layout:
     width = product_dtype(model, stack.dtype).itemsize
     fills = options.missing == "mean"
-    demand = demands.scores(model.n_features, model.n_components, width, fills=fills)
-    layout = arrange(demand, stack.extent, capacity)
+    demand = demands.scores(model.n_features, model.n_components, width, fills=fills, beside=beside)
+    sparsely = demands.projecting_sparsely(
+        demand, model.n_features, model.n_components, stack.extent.density
+    )
+    layout = arrange(sparsely, stack.extent, capacity)
+    if layout.sparse and layout.peak_bytes > capacity.budget:
+        layout = arrange(demand, stack.extent, capacity)
     check_budget(layout.peak_bytes, capacity, f"Scoring on {model.n_components:,} components")
     return layout
 
@@ -80,11 +87,11 @@ def id_array(stack: Stack) -> dict[str, SampleArray]:
 
 
 def write_scores(
-    outcome: Outcome, stack: Stack, model: Model, spilled: Spilled | None = None
+    outcome: Outcome, stack: Stack, model: Model, spilled: Spilled | None = None, beside: int = 0
 ) -> tuple[Stack, dict[str, Any]]:
-    """The stack as it was read, and the facts of the run."""
+    """The stack as read, and the run's facts. `beside` is memory taken since planning."""
     job, options = outcome.job, outcome.job.options
-    layout = job.within_budget(partial(scores_layout, stack, model, options))
+    layout = job.within_budget(partial(scores_layout, stack, model, options, beside=beside))
     output_bytes, scratch_bytes = scores_bytes(options, stack, model.n_components)
     outcome.destination.check_room(output_bytes, 0 if spilled else scratch_bytes)
     dtype, working = scores_dtype(options, stack), product_dtype(model, stack.dtype)
@@ -95,7 +102,8 @@ def write_scores(
         read = spilled.written
     else:
         scorer = Scorer.of(model, working, diagnostics=options.diagnostics)
-        arguments = (stack.reading(layout, ids=True), screen_for(model, options.missing), scorer)
+        reading = stack.reading(layout, ids=True, sparse=scorer.takes_sparse_rows)
+        arguments = (reading, screen_for(model, options.missing), scorer)
         if stack.extent.counted and dtype not in SCALED_DTYPES:
             writer = stored(stack, Encoding(dtype))
             work = Score(writer, *arguments, replace(finishing, encoding=Encoding(dtype)))

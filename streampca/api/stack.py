@@ -26,7 +26,7 @@ from streampca.sources.wrapped import Weighted
 from streampca.store.ledger import Ledger
 from streampca.summaries.base import Array
 from streampca.tasks.pieces import Piece
-from streampca.tasks.reading import Reading
+from streampca.tasks.reading import SPARSE_BLOCK_ROWS, Reading
 from streampca.tasks.shaping import Shaping
 
 _ID_BYTES = 256
@@ -103,7 +103,11 @@ class Stack:
         # A packed block; a copy without absent features or dropped rows, and its mask; the ids.
         per_row = d * size + d * (size + 2) * (self.dtype.kind == "f")
         per_row += _ID_BYTES * (self.id_dtype is not None)
+        densities = [source.density for source in self.sources]
         return Extent(
+            density=1.0 if None in densities else max(filter(None, densities), default=0.0),
+            sparse_bytes=2
+            * max((reader_bytes(i, SPARSE_BLOCK_ROWS) for i in hungriest), default=0),
             n_rows=sum(piece.rows for piece in self.pieces),
             counted=self.receipts is not None or all(s.n_rows is not None for s in self.sources),
             n_features=d,
@@ -116,8 +120,10 @@ class Stack:
             ),
         )
 
-    def reading(self, layout: Layout, *, ids: bool = False) -> Reading:
-        return Reading(layout.block_rows, self.dtype, self.id_dtype if ids else None)
+    def reading(self, layout: Layout, *, ids: bool = False, sparse: bool = True) -> Reading:
+        id_dtype = self.id_dtype if ids else None
+        sparse = sparse and layout.sparse
+        return Reading(layout.block_rows, self.dtype, id_dtype, sparse=sparse, device=layout.device)
 
     def after(self, receipts: Array) -> Stack:
         return replace(self, receipts=receipts)

@@ -119,8 +119,13 @@ class StreamingPCA(Results):
         with tempfile.TemporaryDirectory(prefix="streampca-", dir=self.scratch) as folder:
             return self._fit(X, sample_weight, Path(folder, "fit.zarr")).scores[:]
 
-    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Add a batch of any size to the rows so far. If that fails, nothing has changed."""
+    def partial_fit(
+        self, X: Any, y: Any = None, check_input: bool = True, sample_weight: Any = None
+    ) -> Self:
+        """Add a batch of any size to the rows so far. If that fails, nothing has changed.
+
+        The batch is checked whatever `check_input` says, since that costs next to nothing.
+        """
         state, weights = self._state, row_weights(sample_weight)
         given = self._parameters()
         if state is None:

@@ -22,10 +22,11 @@ from streampca.summaries.base import Array
 from streampca.summaries.combine import PcaSummary
 from streampca.summaries.moments import Moments
 from streampca.summaries.panels import orthonormalise, recombine
-from streampca.summaries.spectrum import Spectrum, View, along
+from streampca.summaries.spectrum import EPSILON, Spectrum, View, along
 from streampca.summaries.svd import Fixed, SvdSummary
 
 _SIGN_TIE = 1e-6
+_LEAST_SQUARES = 1e-290
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,11 +81,24 @@ class Finisher:
         summary = self.summary
         if self.absent.all() and summary.n_rows:
             raise DataError("Every value of the input is missing. Give data that holds numbers.")
-        if summary.weight <= 1:
-            found = f"there {'is 1' if summary.n_rows == 1 else 'are none'}"
-            if summary.n_rows > 1 or summary.weight != summary.n_rows:
-                found = f"their weights add up to {summary.weight:.3g}, and must exceed 1"
-            raise DataError(f"PCA needs at least two rows, and {found}. Give more rows.")
+        if summary.n_rows < 2 and summary.weight <= 1:
+            found = "is 1" if summary.n_rows else "are none"
+            raise DataError(f"PCA needs at least two rows, and there {found}. Give more rows.")
+        # The divisor is the weight less 1, and shares that add up to 1 may round to just above it.
+        if summary.weight <= 1 + 1e-4:
+            raise DataError(
+                f"The rows' weights add up to {summary.weight:.3g}, and must exceed 1, since each "
+                "counts repeats of its row. Multiply them to add up to the number of rows"
+                f"{', or lengthen --half-life' if summary.half_life else ''}."
+            )
+        # Only a column that varies has an offset from its first centre.
+        faint = (self.moments.squares < _LEAST_SQUARES) & (self.moments.offset != 0)
+        matters = self.recipe.options.scale or self.moments.squares.max() < _LEAST_SQUARES
+        if faint.any() and matters and not summary.half_life:
+            raise DataError(
+                f"The squares of {self.recipe.features.label(int(faint.argmax()))} underflow "
+                "float64, as its values differ by less than about 1e-145. Rescale the data."
+            )
         check_count(fixed_count(self.recipe.options), self._rows, self._n_present)
 
     @cached_property
@@ -100,6 +114,10 @@ class Finisher:
     @cached_property
     def view(self) -> View:
         return View(self.recipe.multipliers(self.scale), self.recipe.options.center)
+
+    @cached_property
+    def varying(self) -> Array:
+        return self.view.diagonal(self.moments, self.summary.weight) > 0
 
     @property
     def centre(self) -> Array:
@@ -175,6 +193,14 @@ class Finisher:
             variance_error=np.pad(draft.variance_error, padding),
             whitening=whitening,
         )
+
+    def swamping_feature(self, model: Model) -> int | None:
+        """The largest feature, if beside it one that varies counts as null."""
+        if model.explained_variance.all():
+            return None
+        diagonal = self.view.diagonal(self.moments, self.summary.weight)
+        null = (max(self.summary.n_rows, len(diagonal)) * EPSILON) ** 2 * diagonal.max()
+        return int(diagonal.argmax()) if (diagonal[self.varying] < null).any() else None
 
     @property
     def _rows(self) -> float:

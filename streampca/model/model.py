@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
@@ -104,9 +105,17 @@ class Model:
     @property
     def loadings(self) -> Array:
         """The correlation of each component's scores (rows) with each feature (columns)."""
-        deviations = np.sqrt(self.feature_variance) * self.multipliers
-        spreads = self.components * np.sqrt(self.explained_variance)[:, None]
-        return spreads / np.where(deviations > 0, deviations, np.inf)
+        variances = self.explained_variance
+        covariances = self.components * variances[:, None]
+        by_feature = self.feature_variance * self.multipliers * self.multipliers
+        if self.feature_mean is not None:
+            # Without centring, the variances are mean squares, which include the mean's.
+            mean = self.feature_mean * self.multipliers / math.sqrt(1 - 1 / self.total_weight)
+            along = self.directions() @ mean
+            covariances = covariances - np.outer(along, mean)
+            variances, by_feature = variances - along**2, by_feature - mean**2
+        spreads = (np.sqrt(np.where(v > 0, v, np.inf)) for v in (variances[:, None], by_feature))
+        return covariances / next(spreads) / next(spreads)
 
     @cached_property
     def id(self) -> str:

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streampca.model.model import Model
+from streampca.summaries.arrays import Rows, Workspace, on_host, squares_along, sum_of_squares, take
 from streampca.summaries.base import Array
-from streampca.summaries.centring import Workspace
 from streampca.summaries.panels import add_product
-from streampca.summaries.projector import Projected, Projector, sum_of_squares
+from streampca.summaries.projector import Projector, suits_sparse_rows
 
 DIAGNOSTICS = ("reconstruction_error", "hotelling_t2", "log_likelihood")
 # Float32 products keep about four digits of a score whose variance is this share of the total.
@@ -68,7 +68,8 @@ class Scorer:
     log_normaliser: float
     # None if the prepared rows are already in the input's units.
     inverse: Array | None
-    weightless: Array
+    weightless: Array | None
+    suits_sparse: bool
     forms_residuals: bool
     diagnostics: bool
 
@@ -87,33 +88,42 @@ class Scorer:
             model.noise_variance,
             _log_normaliser(model),
             model.inverse_multipliers.astype(dtype) if projector.multipliers is not None else None,
-            np.flatnonzero(model.multipliers == 0),
+            weightless if (weightless := model.multipliers == 0).any() else None,
+            bool(model.present.all())
+            and suits_sparse_rows(model.mean, model.multipliers, model.feature_variance),
             forms_residuals=diagnostics or errors_need_residuals(model),
             diagnostics=diagnostics,
         )
 
-    def score(self, values: Array, workspace: Workspace) -> Scored:
-        projected = self.projector.project(values, workspace)
-        rows, coordinates, squares = projected
+    @property
+    def takes_sparse_rows(self) -> bool:
+        return self.suits_sparse and not self.forms_residuals
+
+    def score(self, values: Rows, workspace: Workspace) -> Scored:
+        rows, on_device, squares = self.projector.project(values, workspace)
+        coordinates = on_host(on_device)
         captured = sum_of_squares(coordinates)
         if not self.forms_residuals:
             return Scored(coordinates, squares, captured, squares - captured, {})
-        add_product(rows, -coordinates, self.projector.directions)
-        diagnostics = self._gaussian(projected) if self.diagnostics else {}
+        add_product(rows, -on_device, workspace.beside(self.projector.directions, rows))
+        diagnostics = (
+            self._gaussian(coordinates, squares_along(rows, 1)) if self.diagnostics else {}
+        )
         if self.inverse is not None:
-            rows *= self.inverse
-            weightless = self.weightless
-            rows[:, weightless] = values[:, weightless] - self.projector.centre[weightless]
+            rows *= workspace.beside(self.inverse, rows)
+        errors = squares_along(rows, 1)
+        if self.weightless is not None:
+            ignored = on_host(take(values, self.weightless, 1))
+            errors += squares_along(ignored - self.projector.centre[self.weightless], 1)
         if self.diagnostics:
-            diagnostics["reconstruction_error"] = np.vecdot(rows, rows)
-        return Scored(coordinates, squares, captured, sum_of_squares(rows), diagnostics)
+            diagnostics["reconstruction_error"] = errors
+        return Scored(coordinates, squares, captured, float(errors.sum(dtype=float)), diagnostics)
 
-    def _gaussian(self, projected: Projected) -> dict[str, Array]:
-        residuals, coordinates, _ = projected
+    def _gaussian(self, coordinates: Array, residual_squares: Array) -> dict[str, Array]:
         real = self.variances > 0
         squares = np.square(coordinates, dtype=np.float64)
         t2 = squares[:, real] @ (1 / self.variances[real])
-        outside = np.vecdot(residuals, residuals) + squares[:, ~real].sum(axis=1)
+        outside = residual_squares + squares[:, ~real].sum(axis=1)
         if self.noise_variance > 0:
             distance = t2 + outside / self.noise_variance
         else:

@@ -11,23 +11,28 @@ from streampca.summaries.eigen import eigen_bytes
 from streampca.summaries.one_read import gathered_rows
 from streampca.summaries.polish import PROBES
 from streampca.summaries.svd import stack_rows
+from streampca.tasks.reading import SPARSE_BLOCK_ROWS
 
 # A block of narrow rows stays in the cache between its several sweeps.
 _CACHED_VALUES = 2**18
 # Moments and their temporaries, as float64 vectors of a row's length.
-_VECTORS = 24
+_VECTORS = 20
+# Below these densities a sparse product beats making the block dense and using BLAS.
+SPARSE_GRAM, _SPARSE_PROJECTION = 0.04, 0.1
 _PANELS = 16_000_000
 # Chunks being gathered, encoded and written, with their ids.
 _WRITING = 6 * CHUNK_BYTES
 
 
 def model_bytes(d: int, count: int) -> int:
-    return 8 * d * (count + _VECTORS)
+    return 8 * d * (count + 5)
 
 
-def columns(d: int) -> Demand:
+def columns(d: int, density: float = 1) -> Demand:
     rows = max(16, _CACHED_VALUES // d)
-    return Demand(state=8 * _VECTORS * d, per_row=17 * d, best_rows=rows, good_rows=16)
+    return Demand(
+        state=8 * _VECTORS * d, per_row=17 * d, best_rows=rows, good_rows=16, sparse=density < 0.5
+    )
 
 
 def covariance(d: int, count: int, precision: Precision, *, imputes: bool) -> Demand:
@@ -45,6 +50,34 @@ def covariance(d: int, count: int, precision: Precision, *, imputes: bool) -> De
         good_rows=2048,
         least_task_rows=4096,
         operations_per_row=d * d * width / 4,
+        accelerated=True,
+    )
+
+
+def sparse_covariance(d: int, count: int, density: float, *, imputes: bool) -> Demand:
+    dense = covariance(d, count, "float64", imputes=imputes)
+    # The product is sparse before it is dense, and each part costs a sweep over it.
+    return replace(
+        dense,
+        working=dense.working + 16 * d * d,
+        best_rows=256,
+        good_rows=16,
+        operations_per_row=d * d * (250 * density**2 + 0.1),
+        sparse=True,
+    )
+
+
+def projecting_sparsely(demand: Demand, d: int, count: int, density: float) -> Demand:
+    """A read that projects on `count` directions, given sparse blocks where that is quicker."""
+    if density > _SPARSE_PROJECTION:
+        return demand
+    return replace(
+        demand,
+        shared=demand.shared + 8 * count * d,
+        working=demand.working + 3 * 8 * 32 * d + 16 * count * SPARSE_BLOCK_ROWS,
+        good_rows=16,
+        operations_per_row=demand.operations_per_row * density / _SPARSE_PROJECTION,
+        sparse=True,
     )
 
 
@@ -76,6 +109,7 @@ def one_read(d: int, count: int, *, imputes: bool) -> Demand:
         working=products.working + factor.state + factor.working + checking,
         afterwards=products.afterwards + factor.afterwards + checking,
         parallel=False,
+        accelerated=False,
     )
 
 
@@ -94,6 +128,7 @@ def sketch(d: int, rank: int, precision: Precision, *, fills: bool = False) -> D
         good_rows=32,
         least_task_rows=4 * stacked,
         operations_per_row=7.5 * rank * d * width / 4,
+        accelerated=precision != "qr",
     )
 
 
@@ -113,13 +148,14 @@ def polish(
         good_rows=128,
         least_task_rows=1024,
         operations_per_row=directions * d * width,
+        accelerated=True,
     )
 
 
-def scores(d: int, count: int, width: int, *, fills: bool = False) -> Demand:
-    """Also serves for rebuilding rows. The model is held throughout, and then written."""
+def scores(d: int, count: int, width: int, *, fills: bool = False, beside: int = 0) -> Demand:
+    """Also serves for rebuilding rows. `beside` is what the job has come to hold since it began."""
     return Demand(
-        shared=model_bytes(d, count) + (8 + width) * count * d,
+        shared=beside + model_bytes(d, count) + width * count * d,
         state=2 * CHUNK_BYTES,
         working=_WRITING,
         per_row=(width + 8 * fills) * d + 40 * count,
@@ -128,4 +164,5 @@ def scores(d: int, count: int, width: int, *, fills: bool = False) -> Demand:
         good_rows=64,
         least_task_rows=256,
         operations_per_row=count * d * width / 2,
+        accelerated=True,
     )

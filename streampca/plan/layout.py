@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from streampca.devices import ArrayApiDevice
 from streampca.errors import BudgetError
 from streampca.parsing import format_size
 from streampca.runners.base import Capacity
@@ -16,6 +17,8 @@ _WORKER_OVERHEAD = 12_000_000
 # A task should take seconds at most, as checkpoints fall between tasks.
 _TASK_OPERATIONS = 2e11
 _OPERATIONS_PER_VALUE_READ = 400
+# Each block costs a device some round trips, whatever its size.
+_DEVICE_BLOCK_VALUES = 2**23
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,9 @@ class Extent:
     fits_float32: bool
     # What reading holds for a block of so many rows, before any arithmetic.
     reading_bytes: Callable[[int], int]
+    # The share of values that are stored, and the memory of a block kept so, if all are sparse.
+    density: float = 1.0
+    sparse_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,9 @@ class Demand:
     least_task_rows: int = 1
     operations_per_row: float = 0
     parallel: bool = True
+    # Whether sparse blocks stay sparse, and whether dense ones may go to a device.
+    sparse: bool = False
+    accelerated: bool = False
 
 
 @dataclass(frozen=True)
@@ -60,10 +69,15 @@ class Layout:
     tasks: int
     peak_bytes: int
     state_bytes: int
+    sparse: bool
+    device: ArrayApiDevice | None
 
 
 def arrange(demand: Demand, extent: Extent, capacity: Capacity) -> Layout:
     """The quickest layout within the budget, or else the smallest."""
+    if demand.accelerated and capacity.device is not None:
+        rows = max(demand.best_rows, _DEVICE_BLOCK_VALUES // extent.n_features)
+        demand = replace(demand, best_rows=rows, sparse=False)
     for workers, rows in _candidates(demand, extent, capacity):
         layout = _layout(demand, extent, capacity, workers, rows)
         if layout.peak_bytes <= capacity.budget:
@@ -92,16 +106,20 @@ def _candidates(demand: Demand, extent: Extent, capacity: Capacity) -> Iterator[
 
 
 def _layout(demand: Demand, extent: Extent, capacity: Capacity, workers: int, rows: int) -> Layout:
-    block = extent.reading_bytes(rows) + rows * demand.per_row
+    block = extent.reading_bytes(rows) + rows * demand.per_row + demand.sparse * extent.sparse_bytes
     slots = workers * capacity.processes if demand.parallel else 1
     # Beside those being worked on: the merged state, and one that waits its turn.
     states = workers + max(2 * (slots > 1), capacity.spare_states)
     reading = states * demand.state + workers * (demand.working + block)
     peak = demand.shared + max(reading, demand.afterwards) + workers * _WORKER_OVERHEAD
 
-    operations = demand.operations_per_row + _OPERATIONS_PER_VALUE_READ * extent.n_features
+    operations = demand.operations_per_row + _OPERATIONS_PER_VALUE_READ * extent.n_features * (
+        extent.density if demand.sparse else 1
+    )
     rounds_most = extent.n_rows // (slots * max(demand.least_task_rows, rows))
     rounds_short = math.ceil(extent.n_rows * operations / _TASK_OPERATIONS / slots)
     rounds = max(1, min(rounds_most, max(capacity.tasks_per_worker, rounds_short)))
     tasks = max(1, min(extent.n_parts, rounds * slots))
-    return Layout(workers, rows, tasks, capacity.held + _PROCESS_OVERHEAD + peak, demand.state)
+    peak += capacity.held + _PROCESS_OVERHEAD
+    device = capacity.device if demand.accelerated else None
+    return Layout(workers, rows, tasks, peak, demand.state, demand.sparse, device)

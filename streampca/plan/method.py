@@ -21,6 +21,8 @@ _CHEAP = 1e12
 _WORTHWHILE = 5
 # Where k is still unknown: the first guess, and the one by which costs are compared.
 _FIRST_COUNT, _TYPICAL_COUNT = 50, 160
+# Typical reads of a polish that starts from a sketch, and from random directions.
+_POLISHING_READS, _ITERATING_READS = 2, 8
 _KRYLOV_BLOCKS = (6, 4, 3)
 
 
@@ -33,6 +35,8 @@ class Needs:
     count: int | None = None
     rank: int | None = None
     exact: bool = False
+    # Set once iterating from random directions has proved unsuitable.
+    sketch_first: bool = False
     earlier_rows: int = 0
 
 
@@ -51,6 +55,8 @@ class Method:
     # For the polish: how many blocks of directions are held, and the layout of its reads.
     krylov_blocks: int = 0
     polish_layout: Layout | None = None
+    # Whether the first read takes only the columns' moments, and the polish starts from nothing.
+    iterates: bool = False
 
 
 def rank_for(count: int) -> int:
@@ -65,8 +71,12 @@ def choose_method(extent: Extent, options: Options, capacity: Capacity, needs: N
     choice = _Choice(extent, options, capacity, needs)
     method = choice.best()
     purpose = f"A fit of {extent.n_features:,} features by {method.name}"
+    if needs.precision is not None:
+        purpose = f"Resolving the smallest variances asked for, in {needs.precision} arithmetic,"
     remedy = ", or ask for fewer components" if method.truncates else ""
-    if not method.truncates and options.method == "covariance":
+    if needs.precision is not None:
+        remedy = ", ask for fewer components, or even out the columns with --scale"
+    elif not method.truncates and options.method == "covariance":
         remedy = ", or leave the choice to --method auto"
     elif not method.truncates and needs_full_spectrum(options):
         remedy = f"; -k {options.n_components} needs an exact method, and a small count does not"
@@ -137,7 +147,13 @@ class _Choice:
         imputes = self.options.missing == "mean"
         demand = demands.covariance(self.d, self.count, self.precision, imputes=imputes)
         reason = f"exact, from a {self.d:,}×{self.d:,} matrix"
-        return self._method("covariance", reason, None, demand, self._solving(self.d))
+        method = self._method("covariance", reason, None, demand, self._solving(self.d))
+        if self.extent.density > demands.SPARSE_GRAM or self.capacity.device is not None:
+            return method
+        demand = demands.sparse_covariance(self.d, self.count, self.extent.density, imputes=imputes)
+        in_float64 = replace(self, needs=replace(self.needs, precision="float64"))
+        sparse = in_float64._method("covariance", reason, None, demand, self._solving(self.d))
+        return sparse if sparse.peak_bytes <= self.capacity.budget else method
 
     def _all_rows(self) -> Method:
         n, d = self.n, self.d
@@ -155,10 +171,25 @@ class _Choice:
         method = self._method("svd", f"truncated to rank {rank:,}, as {why}", rank, demand, 0)
         if self.options.one_pass or self.needs.rank is not None:
             return method
+        polished = self._polished(method, rank, _POLISHING_READS)
+        count, density = fixed_count(self.options), self.extent.density
+        if count is None or fills or self.needs.sketch_first or self.precision == "qr":
+            return polished
+        # A sketch makes every block dense, which can cost more than many sparse reads.
+        rank = count + PROBES
+        reason = f"rank {rank:,} by repeated sparse reads, as {why}"
+        first = self._method("svd", reason, rank, demands.columns(self.d, density), 0)
+        iterated = replace(self._polished(first, rank, _ITERATING_READS), iterates=True)
+        assert iterated.polish_layout is not None
+        suits = iterated.polish_layout.sparse and iterated.peak_bytes <= self.capacity.budget
+        return iterated if suits and iterated.operations < polished.operations else polished
+
+    def _polished(self, method: Method, rank: int, typical_reads: int) -> Method:
+        d, fills = self.d, self.options.missing == "mean"
+        count = fixed_count(self.options) or count_for(rank)
         for blocks in _KRYLOV_BLOCKS:
-            reads = demands.polish(
-                self.d, rank, count_for(rank), self.precision, blocks, fills=fills
-            )
+            reads = demands.polish(d, rank, count, self.precision, blocks, fills=fills)
+            reads = demands.projecting_sparsely(reads, d, rank + PROBES, self.extent.density)
             layout = arrange(reads, self.extent, self.capacity)
             quick = layout.workers >= method.layout.workers or blocks == _KRYLOV_BLOCKS[-1]
             if layout.peak_bytes <= self.capacity.budget and quick:
@@ -166,7 +197,7 @@ class _Choice:
         return replace(
             method,
             peak_bytes=max(method.peak_bytes, layout.peak_bytes),
-            operations=method.operations + 2 * self.n * reads.operations_per_row,
+            operations=method.operations + typical_reads * self.n * reads.operations_per_row,
             krylov_blocks=blocks,
             polish_layout=layout,
         )
@@ -181,9 +212,13 @@ class _Choice:
         layout = arrange(demand, self.extent, self.capacity)
         peak = layout.peak_bytes
         if self.options.scores:
-            count = count_for(rank) if rank and truncates else self.count
+            count = fixed_count(self.options) or (
+                count_for(rank) if rank and truncates else self.count
+            )
             width = working_dtype(self.precision).itemsize
-            scoring = demands.scores(self.d, count, width, fills=self.options.missing == "mean")
+            beside = demand.state + demands.model_bytes(self.d, count)
+            fills = self.options.missing == "mean"
+            scoring = demands.scores(self.d, count, width, fills=fills, beside=beside)
             peak = max(peak, arrange(scoring, self.extent, self.capacity).peak_bytes)
         operations = self.extent.n_rows * demand.operations_per_row + solving
         return Method(name, reason, self.precision, rank, truncates, layout, peak, operations)

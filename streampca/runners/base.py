@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
+from streampca.devices import ArrayApiDevice
 from streampca.location import Location
 
 State = TypeVar("State")
@@ -41,6 +42,7 @@ class Capacity:
     budget: int
     held: int
     processes: int = 1
+    device: ArrayApiDevice | None = None
     # The states that a process holds beside those of its tasks, and a short job's tasks.
     spare_states: int = 0
     tasks_per_worker: int = 16
@@ -49,7 +51,7 @@ class Capacity:
 class Upstream(Protocol):
     """The graph of a dask collection, whose chunks tasks read."""
 
-    collection: Any
+    given: Any
     nodes: Mapping[Hashable, Any]
 
     def explained(self, error: BaseException) -> Exception: ...

@@ -89,6 +89,8 @@ class Source(ABC):
     """What the user should be told, such as the columns that were left out."""
     rereadable: bool = True
     """False for a stream, which has one part that can be read once."""
+    density: float | None = None
+    """The share of values that are stored, where blocks are sparse."""
     scratch_bytes: int = 0
     """The disk that reading takes, for a layout that must be rearranged first."""
     self_contained: bool = True

@@ -57,6 +57,8 @@ _OBJECTS = {
     "polars": "frame",
     "pyarrow": "frame",
     "numpy": "array",
+    "cupy": "array_api",
+    "array_api_strict": "array_api",
 }
 
 

@@ -29,6 +29,7 @@ class Labelled(Source):
         self.features, self.notes = features, matrix.notes
         self.scratch_bytes, self.self_contained = matrix.scratch_bytes, matrix.self_contained
         self.upstream = matrix.upstream
+        self.density = matrix.density
         self.id_dtype = None if ids is None else ids.dtype
         self.check_count(features.count, matrix.features.count, "columns")
         for vector in (ids, weights):

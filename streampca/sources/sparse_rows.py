@@ -38,6 +38,7 @@ class SparseMatrix(Source):
                 "Save fewer columns."
             )
         self.n_rows, self.features = shape[0], Features((shape[1],))
+        self.density = data.length / max(1, shape[0] * shape[1])
         stored = real_dtype(data.dtype, name)
         # scipy.sparse has no float16.
         self.dtype = np.dtype(np.float32) if stored == np.float16 else stored

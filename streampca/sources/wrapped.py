@@ -38,6 +38,7 @@ class Weighted(_Wrapper):
     def __init__(self, inner: Source, weights: NDArray[Any]) -> None:
         super().__init__(inner)
         self._weights, self.upstream = weights, inner.upstream
+        self.density = inner.density
         parts = inner.parts()
         offsets = accumulate((part.rows for part in parts), initial=0)
         self._offsets = dict(zip(parts, offsets, strict=False))

@@ -153,6 +153,12 @@ class LocalDestination(Destination):
 
     def check(self, inputs: Iterable[Location]) -> None:
         super().check(inputs)
+        for folder in self._target.parents:
+            if root_attribute(Location.of(folder)) is not None:
+                raise OutputError(
+                    f"{self.output.name} lies within the store {folder}, which must not change. "
+                    "Choose another output."
+                )
         if os.path.ismount(self._target):
             raise OutputError(
                 f"{self.output.name} is a mount point, which a store cannot take the place of. "

@@ -14,9 +14,10 @@ from dataclasses import dataclass, fields
 from typing import Any, Generic, Literal, Self, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from streampca.summaries.arrays import Array as Array
+from streampca.summaries.arrays import Rows, is_sparse, on_host, take
+
 Precision = Literal["float32", "float64", "qr"]
 PRECISIONS: tuple[Precision, ...] = ("float32", "float64", "qr")
 Prepared = TypeVar("Prepared")
@@ -48,7 +49,7 @@ class Summary(ABC, Generic[Prepared]):
 
     def add(
         self,
-        values: Array,
+        values: Rows,
         weights: Array | None = None,
         *,
         only_if: Callable[[Prepared], bool] | None = None,
@@ -57,22 +58,23 @@ class Summary(ABC, Generic[Prepared]):
 
         `only_if` sees the block once it is prepared, and may turn it down.
         """
-        n_rows = len(values)
+        n_rows = values.shape[0]
         elapsed = float(n_rows if weights is None else weights.sum())
         if self.half_life is not None:
             weights = self._faded(np.ones(n_rows) if weights is None else weights)
         if weights is not None and not weights.all():
-            weightless = values[weights == 0]
+            weightless = take(values, weights == 0, 0)
+            weightless = weightless.data if is_sparse(weightless) else on_host(weightless)
             if (np.isinf(weightless) if self.imputes else ~np.isfinite(weightless)).any():
                 raise NonFinite
-            values, weights = values[weights > 0], weights[weights > 0]
-        if len(values):
+            values, weights = take(values, weights > 0, 0), weights[weights > 0]
+        if values.shape[0]:
             prepared = self._prepare(values, weights)
             if only_if is not None and not only_if(prepared):
                 return False
             self._pass(elapsed)
             self._commit(prepared)
-            self.weight += float(len(values) if weights is None else weights.sum())
+            self.weight += float(n_rows if weights is None else weights.sum())
         self.n_rows += n_rows
         return True
 
@@ -109,7 +111,7 @@ class Summary(ABC, Generic[Prepared]):
             self.decay(0.5 ** (elapsed / self.half_life))
 
     @abstractmethod
-    def _prepare(self, values: Array, weights: Array | None) -> Prepared:
+    def _prepare(self, values: Rows, weights: Array | None) -> Prepared:
         """All the work that can fail, with the summary's meaning left unchanged."""
 
     @abstractmethod

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
+from streampca.summaries.arrays import (
+    Rows,
+    beside,
+    is_sparse,
+    namespace,
+    on_host,
+    subtract_row,
+    take,
+)
 from streampca.summaries.base import Array, NonFinite, OutOfRange
 
 _SAMPLE_ROWS = 32
-# numpy pays for each row of a broadcast, so short rows are joined into runs of this length.
-_RUN_LENGTH = 2048
 # Sums of float32 squares keep their relative accuracy between these limits.
 _FLOAT32_SMALLEST, _FLOAT32_LARGEST = 1e-28, 1e30
 
@@ -18,7 +26,7 @@ _FLOAT32_SMALLEST, _FLOAT32_LARGEST = 1e-28, 1e30
 class Centred(NamedTuple):
     """`rows` is √weight·(values − centre), zero at gaps; the rest is float64, by column."""
 
-    rows: Array
+    rows: Rows
     centre: Array
     sums: Array
     observed: Array
@@ -26,69 +34,56 @@ class Centred(NamedTuple):
     present: Array | None = None
 
 
-class Workspace:
-    """A buffer of rows that is kept between blocks, since fresh pages are slow."""
-
-    def __init__(self) -> None:
-        self._buffer = np.empty((0, 0))
-
-    def take(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        held = self._buffer
-        if held.dtype != dtype or held.shape[1:] != shape[1:] or len(held) < shape[0]:
-            del held
-            self._buffer = np.empty((0, 0))
-            self._buffer = np.empty(shape, dtype)
-        return self._buffer[: shape[0]]
-
-
-def subtract_row(values: Array, row: Array, out: Array) -> Array:
-    """values − row, computed in the dtype of `out`."""
-    run = _RUN_LENGTH // len(row)
-    whole = len(values) // run * run if run > 1 and values.flags.c_contiguous else 0
-    if whole:
-        runs = (-1, run * len(row))
-        joined = np.tile(row, run)
-        np.subtract(
-            values[:whole].reshape(runs), joined, out=out[:whole].reshape(runs), dtype=out.dtype
-        )
-    if whole < len(values):
-        np.subtract(values[whole:], row, out=out[whole:], dtype=out.dtype)
-    return out
-
-
-def centre_block(values: Array, weights: Array | None, out: Array, *, gaps: bool) -> Centred:
-    """Centre into `out`. A constant column becomes exactly zero."""
+def centre_block(
+    values: Rows, weights: Array | None, room: Callable[[], Rows], *, gaps: bool
+) -> Centred:
+    """Dense values are centred into `room()`. A constant column becomes exactly zero."""
+    if is_sparse(values):
+        return _centre_sparse(values, weights)
+    out = room()
     with np.errstate(all="ignore"):
         block = _centre_complete(values, weights, out)
         # A sum is finite only if all of its terms are, which saves scanning the block.
         if np.isfinite(block.sums).all():
             return block
+        values = on_host(values)
         if np.isinf(values).any() or (not gaps and np.isnan(values).any()):
             raise NonFinite
-        block = _centre_with_gaps(values, weights, out)
-    if not np.isfinite(block.sums).all():
+        block = _centre_with_gaps(values, weights, on_host(out))
+    if not (np.isfinite(block.sums).all() and np.isnan(values).any()):
         raise OutOfRange
     return block
 
 
-def _centre_complete(values: Array, weights: Array | None, out: Array) -> Centred:
-    n, d = values.shape
+def _centre_complete(values: Rows, weights: Array | None, out: Rows) -> Centred:
+    xp, (n, d) = namespace(out), values.shape
+    weight = float(n if weights is None else weights.sum())
     if weights is None:
-        sample = values[:: max(1, n // _SAMPLE_ROWS)]
-        anchor = sample[0].astype(out.dtype)
-        centre = anchor + subtract_row(sample, anchor, out[: len(sample)]).mean(axis=0)
-        roots = np.ones(n, out.dtype)
-        rows = subtract_row(values, centre, out)
-        weight = float(n)
+        sample, first = values[:: max(1, n // _SAMPLE_ROWS), :], 0
+        shares = np.full(sample.shape[0], 1 / sample.shape[0])
     else:
-        weight = float(weights.sum())
-        anchor = values[weights.argmax()].astype(out.dtype)
-        centre = anchor + (weights / weight).astype(out.dtype) @ subtract_row(values, anchor, out)
-        roots = np.sqrt(weights).astype(out.dtype)
-        rows = subtract_row(values, centre, out)
+        sample, first, shares = values, int(weights.argmax()), weights / weight
+    anchor = xp.astype(values[first, :], out.dtype)
+    centre = anchor + beside(shares, out) @ subtract_row(sample, anchor, out[: len(shares), :])
+    rows = subtract_row(values, centre, out)
+    roots = beside(np.ones(n, np.float32) if weights is None else np.sqrt(weights), out)
+    if weights is not None:
         rows *= roots[:, None]
-    sums = (roots @ rows).astype(np.float64)
-    return Centred(rows, centre.astype(np.float64), sums, np.full(d, weight))
+    sums = on_host(roots @ rows).astype(np.float64)
+    return Centred(rows, on_host(centre).astype(np.float64), sums, np.full(d, weight))
+
+
+def _centre_sparse(values: Rows, weights: Array | None) -> Centred:
+    """For finite values. Only a column without zeros can lie far from zero, or be constant."""
+    (n, d), rows = values.shape, values.astype(np.float64)
+    centre = np.zeros(d)
+    if (full := np.bincount(rows.indices, minlength=d) == n).any():
+        centre[full] = rows[:1].toarray()[0, full]
+        rows.data -= centre[rows.indices]
+    roots = np.ones(n) if weights is None else np.sqrt(weights)
+    if weights is not None:
+        rows.data *= np.repeat(roots, np.diff(rows.indptr))
+    return Centred(rows, centre, roots @ rows, np.full(d, float(roots @ roots)))
 
 
 def _centre_with_gaps(values: Array, weights: Array | None, out: Array) -> Centred:
@@ -113,12 +108,13 @@ def per_weight(amounts: Array, weights: Array) -> Array:
     return amounts / np.maximum(weights, np.finfo(np.float64).tiny)
 
 
-def check_range(rows: Array, squares: Array) -> None:
+def check_range(rows: Rows, squares: Array) -> None:
     """Raise OutOfRange unless `squares`, the column sums of rows², can be trusted."""
-    if rows.dtype != np.float32:
+    if is_sparse(rows) or rows.dtype != namespace(rows).float32:
         if not np.isfinite(squares.sum()):
             raise OutOfRange
     elif not squares.max() < _FLOAT32_LARGEST or (
-        squares.min() < _FLOAT32_SMALLEST and rows[:, squares < _FLOAT32_SMALLEST].any()
+        squares.min() < _FLOAT32_SMALLEST
+        and namespace(rows).any(take(rows, squares < _FLOAT32_SMALLEST, 1) != 0)
     ):
         raise OutOfRange

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from streampca.summaries import arrays
+from streampca.summaries.arrays import Rows, Workspace
 from streampca.summaries.base import Array, Precision, Summary, working_dtype
-from streampca.summaries.centring import Workspace, centre_block
+from streampca.summaries.centring import centre_block
 from streampca.summaries.eigen import leading_eigenpairs
 from streampca.summaries.gaps import GapProducts
 from streampca.summaries.moments import Moments
@@ -21,15 +24,13 @@ from streampca.summaries.spectrum import EPSILON, Spectrum, View, along
 PRODUCT_EPSILONS = 64
 SOLVER_EPSILONS = 8
 _DEFERRED_ROWS = 64
-# Rows a power of two apart share cache sets, which slows the mirroring of a symmetric product.
-_PADDING = 16
 
 
 class BlockProduct(NamedTuple):
     """A block's scatter about a centre near its mean: its true scatter plus excess·excessᵀ."""
 
     moments: Moments
-    scatter: Array
+    scatter: Rows
     excess: Array
     rounding: Array
 
@@ -49,6 +50,8 @@ class CovarianceSummary(Summary[BlockProduct | GapProducts]):
     # Outer products still to be added and subtracted; one at a time each would cost a d×d sweep.
     _links: list[Array] = field(default_factory=list)
     _excesses: list[Array] = field(default_factory=list)
+    # Products summed on a device, and not yet brought back.
+    _on_device: Rows = None
 
     @classmethod
     def empty(
@@ -115,18 +118,15 @@ class CovarianceSummary(Summary[BlockProduct | GapProducts]):
             complete=count == rank,
         )
 
-    def _prepare(self, values: Array, weights: Array | None) -> BlockProduct | GapProducts:
-        d, dtype = values.shape[1], working_dtype(self.precision)
-        block = centre_block(
-            values, weights, self._rows.take(values.shape, dtype), gaps=self.imputes
-        )
+    def _prepare(self, values: Rows, weights: Array | None) -> BlockProduct | GapProducts:
+        dtype = working_dtype("float64" if arrays.is_sparse(values) else self.precision)
+        room = partial(self._rows.take, values.shape, dtype, values)
+        block = centre_block(values, weights, room, gaps=self.imputes)
         if block.present is not None:
             return GapProducts.of(block)
-        product = self._product.take((d, d + _PADDING), dtype)[:, :d]
         with np.errstate(all="ignore"):
-            # One buffer on both sides makes numpy call syrk, which does half the work.
-            np.matmul(block.rows.T, block.rows, out=product)
-        squares = np.diagonal(product).astype(np.float64)
+            product = arrays.gram(block.rows, self._product)
+        squares = arrays.diagonal(product)
         rounding = PRODUCT_EPSILONS * float(np.finfo(dtype).eps) * squares
         excess = block.sums / np.sqrt(block.observed[0])
         return BlockProduct(Moments.of(block, squares), product, excess, rounding)
@@ -153,10 +153,13 @@ class CovarianceSummary(Summary[BlockProduct | GapProducts]):
         self.rounding *= factor
         self.gaps = self.gaps and self.gaps.decayed(factor)
 
-    def _join(self, moments: Moments, scatter: Array, rounding: Array) -> None:
+    def _join(self, moments: Moments, scatter: Rows, rounding: Array) -> None:
         self._links.append(self.complete.link_to(moments))
         self.complete = self.complete.merged(moments)
-        self.scatter += scatter
+        if isinstance(scatter, np.ndarray):
+            self.scatter += scatter
+        else:
+            self._on_device = scatter if self._on_device is None else self._on_device + scatter
         self.rounding += rounding
         if len(self._links) >= _DEFERRED_ROWS:
             self._apply_deferred()
@@ -165,6 +168,9 @@ class CovarianceSummary(Summary[BlockProduct | GapProducts]):
         self.gaps = gaps if self.gaps is None else self.gaps.merged(gaps)
 
     def _apply_deferred(self) -> None:
+        if self._on_device is not None:
+            self.scatter += arrays.on_host(self._on_device)
+            self._on_device = None
         if self._links:
             rows = np.array(self._links + self._excesses)
             signs = np.repeat([1.0, -1.0], [len(self._links), len(self._excesses)])

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from streampca.summaries.arrays import Rows, float_dtype, on_host
 from streampca.summaries.base import Array
 from streampca.summaries.eigen import leading_eigenpairs
 from streampca.summaries.panels import panels, polish_orthonormal
@@ -18,13 +19,13 @@ _GRAM_RANGE = 1e-6
 Panels = Callable[[], Iterator[tuple[slice, Array]]]
 
 
-def left_singular_pairs(stack: Array, *, by_qr: bool) -> tuple[Array, Array, float]:
+def left_singular_pairs(stack: Rows, *, by_qr: bool) -> tuple[Array, Array, float]:
     """Falling squared singular values, left singular vectors as rows, and their epsilon."""
     if by_qr:
         values, axes = _by_qr(_panels_of(stack, None, None), len(stack))
         return values, axes, EPSILON**2
-    values, axes = np.linalg.eigh((stack @ stack.T).astype(np.float64, copy=False))
-    return np.maximum(values[::-1], 0), axes.T[::-1], float(np.finfo(stack.dtype).eps)
+    values, axes = np.linalg.eigh(on_host(stack @ stack.T).astype(np.float64, copy=False))
+    return np.maximum(values[::-1], 0), axes.T[::-1], float(np.finfo(float_dtype(stack)).eps)
 
 
 def factor_eigenpairs(

@@ -80,3 +80,9 @@ class Krylov:
         vectors = np.zeros((len(coordinates), self._basis.shape[1]))
         add_product(vectors, coordinates, self._basis[: coordinates.shape[1]])
         return vectors
+
+    def images(self, vectors: Array) -> Array:
+        """vectors·C for the leading Ritz vectors, between `absorb` and `advance`."""
+        images = vectors * self.values[: len(vectors), None]
+        add_product(images, self.coordinates[: len(vectors), self._known :], self._residual)
+        return images

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
 
+from streampca.summaries.arrays import Rows, Workspace, squares_along
 from streampca.summaries.base import Array, Summary
 from streampca.summaries.centring import (
     Centred,
-    Workspace,
     centre_block,
     check_range,
     per_weight,
@@ -39,7 +40,7 @@ class Moments:
         """`squares` are the column sums of block.rows², if the caller already has them."""
         with np.errstate(all="ignore"):
             if squares is None:
-                squares = np.einsum("ij,ij->j", block.rows, block.rows)
+                squares = squares_along(block.rows, 0)
             check_range(block.rows, squares)
         offset = per_weight(block.sums, block.observed)
         about_mean = np.maximum(squares - block.sums * offset, 0)
@@ -81,9 +82,9 @@ class ColumnSummary(Summary[Moments]):
     def settle(self) -> None:
         self._workspace = Workspace()
 
-    def _prepare(self, values: Array, weights: Array | None) -> Moments:
-        out = self._workspace.take(values.shape, np.dtype(np.float64))
-        return Moments.of(centre_block(values, weights, out, gaps=self.imputes))
+    def _prepare(self, values: Rows, weights: Array | None) -> Moments:
+        room = partial(self._workspace.take, values.shape, np.dtype(np.float64))
+        return Moments.of(centre_block(values, weights, room, gaps=self.imputes))
 
     def _commit(self, prepared: Moments) -> None:
         self.moments = self.moments.merged(prepared)

@@ -10,15 +10,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from streampca.summaries.arrays import Rows, beside, namespace
 from streampca.summaries.base import Array
 
 _PANEL_VALUES = 2**19
 _ORTHONORMALISING_ROUNDS = 3
 
 
-def panels(*matrices: Array, at_least: int = 256) -> Iterator[slice]:
-    step = max(at_least, _PANEL_VALUES // max(1, sum(map(len, matrices))))
-    return (slice(start, start + step) for start in range(0, matrices[0].shape[1], step))
+def panels(*matrices: Rows, at_least: int = 256) -> Iterator[slice]:
+    """A device takes a whole matrix at once."""
+    columns = matrices[0].shape[1]
+    step = max(at_least, _PANEL_VALUES // max(1, sum(matrix.shape[0] for matrix in matrices)))
+    step = step if isinstance(matrices[0], np.ndarray) else columns
+    return (slice(start, min(start + step, columns)) for start in range(0, columns, step))
 
 
 def inner(left: Array, right: Array) -> Array:
@@ -32,19 +36,20 @@ def inner(left: Array, right: Array) -> Array:
     return total
 
 
-def recombine(mixing: Array, rows: Array) -> Array:
+def recombine(mixing: Array, rows: Rows) -> Rows:
     """mixing·rows, written over the first of `rows`."""
-    mixing = np.ascontiguousarray(mixing, rows.dtype)
+    count, mixing = len(mixing), beside(np.ascontiguousarray(mixing), rows)
     for panel in panels(rows):
-        rows[: len(mixing), panel] = mixing @ rows[:, panel]
-    return rows[: len(mixing)]
+        rows[:count, panel] = mixing @ rows[:, panel]
+    return rows[:count, :]
 
 
-def add_product(target: Array, mixing: Array, rows: Array) -> None:
-    """target += mixing·rows."""
-    mixing = mixing.astype(rows.dtype, copy=False)
+def add_product(target: Rows, mixing: Rows, rows: Rows) -> None:
+    """target += mixing·rows, all on one device."""
+    mixing = namespace(rows).astype(mixing, rows.dtype, copy=False)
     for panel in panels(target):
-        target[:, panel] += mixing @ rows[:, panel]
+        view = target[:, panel]
+        view += mixing @ rows[:, panel]
 
 
 def orthonormalise(rows: Array, against: Array) -> Array:

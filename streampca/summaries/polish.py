@@ -14,14 +14,16 @@ from typing import Self
 
 import numpy as np
 
+from streampca.summaries.arrays import Rows, Workspace, beside, on_host
 from streampca.summaries.base import Array, Summary
-from streampca.summaries.centring import Workspace
 from streampca.summaries.krylov import Krylov
 from streampca.summaries.panels import (
     add_product,
     graded_eigh,
+    inner,
     orthonormalise,
     polish_orthonormal,
+    recombine,
 )
 from streampca.summaries.projector import Projected, Projector
 from streampca.summaries.spectrum import Spectrum
@@ -32,42 +34,52 @@ _UNLUCKY = 0.33
 
 
 @dataclass(kw_only=True, eq=False)
-class Image(Summary[tuple[Array, Array]]):
+class Image(Summary[tuple[Projected, Array | None]]):
     """A projector's directions times the scatter of its rows."""
 
-    product: Array
+    product: Rows
     _projector: Projector | None = None
     _workspace: Workspace = field(default_factory=Workspace)
     _last: Projected | None = None
 
     def project_and_add(
-        self, projector: Projector, values: Array, weights: Array | None = None
+        self, projector: Projector, values: Rows, weights: Array | None = None
     ) -> Projected:
         """Add a block, and hand over the projection that this took."""
         self._projector, self._last = projector, None
         self.add(values, weights)
-        if self._last is not None and len(self._last.rows) == len(values):
+        if self._last is not None and self._last.rows.shape == values.shape:
             return self._last
         # Rows without weight were left out, but they too have coordinates.
         return projector.project(values, self._workspace)
 
     def settle(self) -> None:
         self._projector, self._workspace, self._last = None, Workspace(), None
+        self.product = on_host(self.product)
 
-    def _prepare(self, values: Array, weights: Array | None) -> tuple[Array, Array]:
+    def _prepare(self, values: Rows, weights: Array | None) -> tuple[Projected, Array | None]:
         assert self._projector is not None
-        rows, coordinates, _ = self._last = self._projector.project(values, self._workspace)
-        return rows, coordinates if weights is None else coordinates * weights[:, None]
+        self._last = self._projector.project(values, self._workspace)
+        return self._last, weights
 
-    def _commit(self, prepared: tuple[Array, Array]) -> None:
-        rows, coordinates = prepared
-        add_product(self.product, coordinates.T, rows)
+    def _commit(self, prepared: tuple[Projected, Array | None]) -> None:
+        assert self._projector is not None
+        self.product = beside(self.product, prepared[0].coordinates)
+        self._projector.add_image(self.product, *prepared)
 
     def _merge(self, later: Self) -> None:
         self.product += later.product
 
     def _decay(self, factor: float) -> None:
         self.product *= factor
+
+
+def random_start(rank: int, varying: Array, total: float, dtype: np.dtype) -> Spectrum:
+    """The spectrum of a summary that knows only the total."""
+    vectors = np.random.default_rng(1).standard_normal((rank, len(varying)), dtype) * varying
+    nothing, rounding = np.zeros(rank), float(np.finfo(dtype).eps) * total
+    vectors = orthonormalise(vectors, vectors[:0])
+    return Spectrum(nothing, vectors, nothing, np.full(rank, total), total, total, rounding, False)
 
 
 class Polish:
@@ -86,6 +98,7 @@ class Polish:
         self._krylov = Krylov(first, blocks * len(first))
         self._total, self._total_rounding = sketch.total, sketch.total_rounding
         self._rounding = sketch.rounding
+        self._advanced = False
         self._upper = sketch.values + sketch.truncation
         # Outside the sketch's own directions lies only what it dropped.
         self._outside = float(sketch.truncation.max(initial=0))
@@ -93,6 +106,11 @@ class Polish:
     @property
     def directions(self) -> Array:
         return self._krylov.block
+
+    @property
+    def has_advanced(self) -> bool:
+        """Whether `directions` are no longer the first."""
+        return self._advanced
 
     @property
     def values(self) -> Array:
@@ -104,6 +122,7 @@ class Polish:
             self._outside = min(self._outside, self._probed_norm())
 
     def advance(self) -> bool:
+        self._advanced = True
         return self._krylov.advance()
 
     def shortfall(self, count: int) -> Array:
@@ -136,6 +155,15 @@ class Polish:
             total_rounding=self._total_rounding,
             complete=False,
         )
+
+    def factor(self, mean_row: Array) -> Array:
+        """The Nyström factor F of the leading Ritz vectors, with FᵀF ≤ C − mean_row·mean_rowᵀ."""
+        vectors = self._krylov.vectors(self._rank)
+        image = self._krylov.images(vectors)
+        add_product(image, -(vectors @ mean_row)[:, None], mean_row[None])
+        values, axes = np.linalg.eigh(inner(image, vectors))
+        kept = values > 1e3 * np.finfo(self.directions.dtype).eps * self.values[0]
+        return recombine((axes[:, kept] / np.sqrt(values[kept])).T, image)
 
     def _tighten(self, locked: int, outside: float) -> None:
         residuals = self._krylov.residuals[:, :locked]

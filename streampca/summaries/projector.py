@@ -3,33 +3,43 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from streampca.summaries.arrays import (
+    Rows,
+    Workspace,
+    beside,
+    is_sparse,
+    subtract_row,
+    sum_of_squares,
+)
 from streampca.summaries.base import Array, NonFinite
-from streampca.summaries.centring import Workspace, subtract_row
+from streampca.summaries.panels import add_product
 
-# BLAS sums this many float32 squares accurately, and float64 sums the rest.
-_RUN = 4096
+# A sparse product runs at twice the speed while its dense side stays in the cache.
+_SPARSE_PANEL = 32
+# Sparse rows are multiplied before they are centred, which loses digits beyond this ratio of the
+# squared mean to the variance.
+_SPARSE_OFFSET = 100
 
 
 class Projected(NamedTuple):
-    """`rows` is (values − centre)·multipliers, valid until the workspace is used again."""
+    """`rows` is (values − centre)·multipliers, valid until the workspace is used again.
 
-    rows: Array
-    coordinates: Array
+    Sparse rows are multiplied but not centred.
+    """
+
+    rows: Rows
+    coordinates: Rows
     squares: float
 
 
-def sum_of_squares(values: Array) -> float:
-    flat = values.reshape(-1)
-    whole = len(flat) - len(flat) % _RUN
-    total = float(flat[whole:] @ flat[whole:])
-    if whole:
-        runs = flat[:whole].reshape(-1, _RUN)
-        total += float(np.vecdot(runs, runs).sum(dtype=np.float64))
-    return total
+def suits_sparse_rows(centre: Array, multipliers: Array, variances: Array) -> bool:
+    offset = centre * multipliers
+    return bool(offset @ offset <= _SPARSE_OFFSET * (variances * multipliers) @ multipliers)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,16 +69,52 @@ class Projector:
             multipliers.astype(dtype) if (multipliers != 1).any() else None,
         )
 
-    def project(self, values: Array, workspace: Workspace) -> Projected:
+    def project(self, values: Rows, workspace: Workspace) -> Projected:
+        if is_sparse(values):
+            return self._project_sparse(values)
         with np.errstate(all="ignore"):
-            rows = subtract_row(
-                values, self.centre, workspace.take(values.shape, self.centre.dtype)
-            )
+            rows = workspace.take(values.shape, self.centre.dtype, values)
+            subtract_row(values, workspace.beside(self.centre, rows), rows)
             if self.remainder is not None:
-                subtract_row(rows, self.remainder, rows)
+                subtract_row(rows, workspace.beside(self.remainder, rows), rows)
             if self.multipliers is not None:
-                rows *= self.multipliers
+                rows *= workspace.beside(self.multipliers, rows)
             squares = sum_of_squares(rows)
         if not np.isfinite(squares):
             raise NonFinite
-        return Projected(rows, rows @ self.directions.T, squares)
+        return Projected(rows, rows @ workspace.beside(self.directions, rows).T, squares)
+
+    def add_image(self, target: Rows, projected: Projected, weights: Array | None) -> None:
+        """target += coordinatesᵀ·diag(weights)·rows, with the rows centred."""
+        rows, coordinates, _ = projected
+        if weights is not None:
+            coordinates = coordinates * beside(weights, coordinates)[:, None]
+        if not is_sparse(rows):
+            add_product(target, coordinates.T, rows)
+            return
+        for start in range(0, len(target), _SPARSE_PANEL):
+            panel = slice(start, start + _SPARSE_PANEL)
+            target[panel] += (rows.T @ np.ascontiguousarray(coordinates[:, panel])).T
+        add_product(target, -coordinates.sum(axis=0, dtype=np.float64)[:, None], self._offset[None])
+
+    @cached_property
+    def _offset(self) -> Array:
+        return self.centre if self.multipliers is None else self.centre * self.multipliers
+
+    @cached_property
+    def _panels(self) -> list[Array]:
+        starts = range(0, len(self.directions), _SPARSE_PANEL)
+        return [np.ascontiguousarray(self.directions[i : i + _SPARSE_PANEL].T) for i in starts]
+
+    def _project_sparse(self, values: Rows) -> Projected:
+        rows, offset = values.astype(self.centre.dtype), self._offset
+        with np.errstate(all="ignore"):
+            if self.multipliers is not None:
+                rows.data *= self.multipliers[rows.indices]
+            squares = sum_of_squares(rows.data) + rows.shape[0] * sum_of_squares(offset)
+            squares -= 2 * float((rows @ offset).sum(dtype=np.float64))
+        if not np.isfinite(squares):
+            raise NonFinite
+        coordinates = np.hstack([rows @ panel for panel in self._panels])
+        coordinates -= self.directions @ offset
+        return Projected(rows, coordinates, max(squares, 0.0))

@@ -7,11 +7,13 @@ afterwards FᵀF ≤ scatter ≤ FᵀF + dropped·I.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from streampca.summaries.arrays import Rows, beside, empty_beside, float_dtype, namespace, on_host
 from streampca.summaries.base import PRECISIONS, Array, Precision, Summary, working_dtype
 from streampca.summaries.centring import centre_block
 from streampca.summaries.factor import factor_eigenpairs, left_singular_pairs
@@ -37,7 +39,7 @@ class StackedBlock(NamedTuple):
     """A block whose centred rows lie just below the factor."""
 
     moments: Moments
-    rows: Array
+    rows: Rows
     weights: Array | None
 
 
@@ -51,7 +53,8 @@ class SvdSummary(Summary[StackedBlock]):
     precision: Precision
     rank: int
     moments: Moments
-    factor: Array
+    # On a device only while blocks from there are being added.
+    factor: Rows
     fixed: Fixed = field(default_factory=Fixed)
     # The sum, over all cuts, of the largest eigenvalue that was cut.
     dropped: float = 0.0
@@ -61,7 +64,7 @@ class SvdSummary(Summary[StackedBlock]):
     # rounding inherited from covariance summaries.
     jitter: Array
     rounding: Array
-    _stack: Array | None = None
+    _stack: Rows = None
     _expected_rows: int = 0
 
     @classmethod
@@ -99,7 +102,9 @@ class SvdSummary(Summary[StackedBlock]):
 
     def settle(self) -> None:
         self._compress()
-        if self._stack is not None and len(self.factor) == self.rank:
+        if not isinstance(self.factor, np.ndarray):
+            self.factor, self._stack = on_host(self.factor), None
+        elif self._stack is not None and len(self.factor) == self.rank:
             self.factor, self._stack = self.factor.copy(), None
 
     def spectrum(self, view: View, count: int | None) -> Spectrum:
@@ -141,11 +146,11 @@ class SvdSummary(Summary[StackedBlock]):
             complete=len(values) == most or not (lost or rest > 0),
         )
 
-    def _prepare(self, values: Array, weights: Array | None) -> StackedBlock:
-        room = self._room(len(values))
-        if self.fixed.fill is not None and (missing := np.isnan(values)).any():
-            values = np.where(missing, self.fixed.fill, values)
-        block = centre_block(values, weights, room, gaps=False)
+    def _prepare(self, values: Rows, weights: Array | None) -> StackedBlock:
+        xp, room = namespace(values), self._room(values.shape[0], values)
+        if self.fixed.fill is not None and xp.any(missing := xp.isnan(values)):
+            values = xp.where(missing, beside(self.fixed.fill, values, np.float64), values)
+        block = centre_block(values, weights, lambda: room, gaps=False)
         return StackedBlock(Moments.of(block), block.rows, weights)
 
     def _commit(self, prepared: StackedBlock) -> None:
@@ -153,12 +158,12 @@ class SvdSummary(Summary[StackedBlock]):
         # Measured from a point this far short of their mean, the rows carry the link between the
         # two groups, which then needs no row of its own.
         shift = self.moments.link_to(moments) / np.sqrt(moments.observed) - moments.offset
-        shift = shift.astype(rows.dtype)
-        rows += shift if weights is None else np.sqrt(weights).astype(rows.dtype)[:, None] * shift
+        shift = beside(shift, rows)
+        rows += shift if weights is None else beside(np.sqrt(weights), rows)[:, None] * shift
         if self.fixed.multipliers is not None:
-            rows *= self.fixed.multipliers.astype(rows.dtype)
+            rows *= beside(self.fixed.multipliers, rows)
         before, self.moments = self.moments, self.moments.merged(moments)
-        self._extend(len(rows))
+        self._extend(rows.shape[0])
         self._note_rewriting(self.moments.squares - before.squares)
 
     def _merge(self, later: Self) -> None:
@@ -168,9 +173,9 @@ class SvdSummary(Summary[StackedBlock]):
             link = self.moments.link_to(later.moments)
             if self.fixed.multipliers is not None:
                 link *= self.fixed.multipliers
-            self._room(len(later.factor) + 1)[0] = link
+            self._room(len(later.factor) + 1, link)[0] = link
             self._extend(1)
-        self._room(len(later.factor))[:] = later.factor
+        self._room(len(later.factor), later.factor)[:] = later.factor
         self._extend(len(later.factor))
         self.moments = self.moments.merged(later.moments)
         self.dropped += later.dropped
@@ -180,34 +185,32 @@ class SvdSummary(Summary[StackedBlock]):
 
     def _decay(self, factor: float) -> None:
         self.moments = self.moments.decayed(factor)
-        self.factor *= np.sqrt(factor)
+        self.factor *= math.sqrt(factor)
         self.dropped *= factor
         self.jitter, self.rounding = self.jitter * factor, self.rounding * factor
         self._note_rewriting(self.moments.squares)
 
-    def _room(self, rows: int) -> Array:
-        """Free rows just below the factor."""
+    def _room(self, rows: int, like: Rows) -> Rows:
+        """Free rows just below the factor, on the device of `like`."""
         d, dtype = self.factor.shape[1], working_dtype(self.precision)
         capacity = self.rank + stack_rows(self.rank, d)
-        if len(self.factor) + rows > capacity:
+        if self.factor.shape[0] + rows > capacity:
             self._compress()
-        used = len(self.factor)
-        stack = self._stack
-        if stack is None or stack.dtype != dtype or len(stack) < used + rows:
+        used, stack = self.factor.shape[0], self._stack
+        if stack is None or float_dtype(stack) != dtype or stack.shape[0] < used + rows:
             if self.rank == d:
                 capacity = min(capacity, max(2 * used + rows, self._expected_rows))
-            stack = self._stack = np.empty((max(capacity, used + rows), d), dtype)
-            stack[:used] = self.factor
-            self.factor = stack[:used]
-        return stack[used : used + rows]
+            stack = self._stack = empty_beside(like, (max(capacity, used + rows), d), dtype)
+            stack[:used, :] = beside(self.factor, stack)
+            self.factor = stack[:used, :]
+        return stack[used : used + rows, :]
 
     def _extend(self, rows: int) -> None:
-        assert self._stack is not None
-        self.factor = self._stack[: len(self.factor) + rows]
+        self.factor = self._stack[: self.factor.shape[0] + rows, :]
 
     def _compress(self) -> None:
-        stack, d = self.factor, self.factor.shape[1]
-        if len(stack) <= self.rank:
+        stack, (rows, d) = self.factor, self.factor.shape
+        if rows <= self.rank:
             return
         if self.rank == d:
             stack[:d] = np.linalg.qr(stack, mode="r")
@@ -216,10 +219,10 @@ class SvdSummary(Summary[StackedBlock]):
             recombine(axes[: self.rank], stack)
             self.dropped += float(values[self.rank] + epsilon * values[0])
             self.cut_epsilon = max(self.cut_epsilon, epsilon)
-        self.factor = stack[: self.rank]
+        self.factor = stack[: self.rank, :]
         self._note_rewriting(self.moments.squares)
 
     def _note_rewriting(self, squares: Array) -> None:
         # Float64 rows round no worse than the SVD that they are held to.
-        if self.factor.dtype == np.float32:
+        if float_dtype(self.factor) == np.float32:
             self.jitter = self.jitter + (_ROW_EPSILONS * _FLOAT32_EPSILON) ** 2 * squares

@@ -9,15 +9,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streampca.devices import ArrayApiDevice
 from streampca.errors import DataError, InputChangedError
 from streampca.sources.base import Block
+from streampca.summaries.arrays import Workspace
 from streampca.summaries.base import Array
-from streampca.summaries.centring import Workspace
 from streampca.tasks.fingerprint import RECEIPT, Fingerprint
 from streampca.tasks.pieces import Piece, Task
 from streampca.tasks.shaping import UnfitCount
 
 Tick = Callable[[int], None]
+SPARSE_BLOCK_ROWS = 2**15
+# A shorter sparse block is not worth the sweep over a whole matrix that each block costs.
+_LEAST_SPARSE_ROWS = 128
 
 
 class Origin(NamedTuple):
@@ -29,7 +33,7 @@ class Origin(NamedTuple):
 class Rows(NamedTuple):
     """Valid until the next rows are read, and never written to."""
 
-    values: Array
+    values: Any
     ids: Array | None
     weights: Array | None
     origins: list[Origin]
@@ -51,6 +55,9 @@ class Reading:
     dtype: np.dtype[Any]
     id_dtype: np.dtype[Any] | None = None
     fingerprints: bool = True
+    # Whether sparse blocks of finite values are handed on as they are, and not made dense.
+    sparse: bool = False
+    device: ArrayApiDevice | None = None
 
 
 class TaskReader:
@@ -67,16 +74,17 @@ class TaskReader:
     def __iter__(self) -> Iterator[Rows]:
         for rows in self._gathered():
             yield rows
-            self._tick(len(rows.values))
+            self._tick(rows.values.shape[0])
 
     def _gathered(self) -> Iterator[Rows]:
         most = self._reading.block_rows
         for index, piece in enumerate(self._task.pieces):
             for rows in self._read(index, piece):
                 count = rows.values.shape[0]
-                passes = isinstance(rows.values, np.ndarray) and (
-                    2 * count >= most or count == self._task.rows
-                )
+                if isinstance(rows.values, np.ndarray):
+                    passes = 2 * count >= most or count == self._task.rows
+                else:
+                    passes = self._stays_sparse(rows.values)
                 if self._packed and (passes or self._packed_rows + count > most):
                     yield self._unpack()
                 if passes:
@@ -89,7 +97,7 @@ class TaskReader:
     def _read(self, index: int, piece: Piece) -> Iterator[Rows]:
         reading = self._reading
         # Equal blocks, so that a part does not end in a sliver.
-        step = reading.block_rows
+        step = SPARSE_BLOCK_ROWS if reading.sparse else reading.block_rows
         if piece.source.n_rows is not None and piece.rows:
             step = math.ceil(piece.rows / math.ceil(piece.rows / step))
         fingerprint = Fingerprint(with_leads=piece.number == 0)
@@ -102,11 +110,17 @@ class TaskReader:
                 raise InputChangedError.of(piece.source.name)
             if reading.fingerprints:
                 fingerprint.update(block)
-            yield _shaped(block, Origin(piece, row, count), reading.id_dtype)
+            rows = _shaped(block, Origin(piece, row, count), reading.id_dtype)
+            whole = count <= reading.block_rows or self._stays_sparse(rows.values)
+            yield from [rows] if whole else _cut(rows, reading.block_rows)
             row += count
         if (counted and row != piece.rows) or piece.digest not in (None, fingerprint.digest()):
             raise InputChangedError.of(piece.source.name)
         self.receipts[index] = (row, *fingerprint.receipt()[1:])
+
+    def _stays_sparse(self, values: Any) -> bool:
+        worthwhile = self._reading.sparse and values.shape[0] >= _LEAST_SPARSE_ROWS
+        return worthwhile and bool(np.isfinite(values.data).all())
 
     def _pack(self, rows: Rows) -> None:
         count, d = rows.values.shape
@@ -128,6 +142,15 @@ class TaskReader:
             None if arrays[0] is None else np.concatenate(arrays) for arrays in (ids, weights)
         )
         return Rows(values, next(joined), next(joined), [origin for [origin] in origins])
+
+
+def _cut(rows: Rows, step: int) -> Iterator[Rows]:
+    [(piece, first_row, count)] = rows.origins
+    for start in range(0, count, step):
+        values, ids, weights = (a if a is None else a[start : start + step] for a in rows[:3])
+        yield Rows(
+            values, ids, weights, [Origin(piece, first_row + start, min(step, count - start))]
+        )
 
 
 def _shaped(block: Block, origin: Origin, id_dtype: np.dtype[Any] | None) -> Rows:

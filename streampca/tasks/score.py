@@ -10,10 +10,10 @@ import numpy as np
 
 from streampca.model.encoding import Encoding
 from streampca.model.scoring import Scored, Scorer
+from streampca.summaries.arrays import Workspace, on_host, sum_of_squares
 from streampca.summaries.base import Array
-from streampca.summaries.centring import Workspace
 from streampca.summaries.polish import Image
-from streampca.summaries.projector import Projector, sum_of_squares
+from streampca.summaries.projector import Projector
 from streampca.tasks.fingerprint import no_receipts
 from streampca.tasks.pieces import Task
 from streampca.tasks.reading import Reading, Rows, TaskReader, Tick
@@ -112,7 +112,9 @@ class _Projecting(Writing):
 
     def _batch(self, rows: Rows, written: Written, workspace: Workspace) -> Batch:
         scored, kept = self.screen.apply(
-            rows, lambda values, weights: self._score(values, weights, written, workspace)
+            rows,
+            lambda values, weights: self._score(values, weights, written, workspace),
+            self.reading.device,
         )
         written.kept += len(scored.coordinates)
         written.squares += scored.squares
@@ -162,7 +164,7 @@ class Multiply(_Projecting):
     ) -> Scored:
         assert written.image is not None
         _, coordinates, squares = written.image.project_and_add(self.projector, values, weights)
-        return Scored(coordinates, squares, 0.0, 0.0, {})
+        return Scored(on_host(coordinates), squares, 0.0, 0.0, {})
 
 
 def _among_dropped(array: Array, kept: Array) -> Array:

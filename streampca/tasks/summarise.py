@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from streampca.summaries.arrays import is_sparse
 from streampca.summaries.base import Array, Summary
 from streampca.tasks.fingerprint import no_receipts
 from streampca.tasks.pieces import Task
@@ -52,7 +53,7 @@ class Summarise:
                 tally.absent = np.full(rows.values.shape[1], self.missing != "mean")
             if tally.absent.any():
                 self._narrow(tally, tally.absent & _missing_throughout(rows))
-            Screen(self.missing, tally.absent).apply(rows, tally.summary.add)
+            Screen(self.missing, tally.absent).apply(rows, tally.summary.add, self.reading.device)
         tally.receipts = np.concatenate([tally.receipts, reader.receipts])
         return tally
 
@@ -79,6 +80,8 @@ class Summarise:
 
 
 def _missing_throughout(rows: Rows) -> Array:
+    if is_sparse(rows.values):
+        return np.zeros(rows.values.shape[1], bool)
     missing = np.isnan(rows.values[0])
     return np.logical_and.reduce(np.isnan(rows.values)) if missing.any() else missing
 

@@ -138,7 +138,9 @@ def test_scores_without_an_output_are_made_on_demand(rng):
     rows = rng.standard_normal((50, 4))
     model, changed = streampca.fit(rows, 2), streampca.fit(rows, 2)
     assert model.run["passes"] == 1
-    np.testing.assert_allclose(model.scores[10:20], oracle(rows).scores[10:20, :2])
+    scores = model.scores
+    del model
+    np.testing.assert_allclose(scores[10:20], oracle(rows).scores[10:20, :2])
     rows[3] = 0
     with pytest.raises(DataError, match="changed"):
         changed.scores[:]
@@ -152,6 +154,7 @@ def test_scores_without_an_output_are_made_on_demand(rng):
         (np.eye(5, 3), 4, "Give -k 3 or less"),
         (np.eye(3, 5), 4, "Give -k 3 or less"),
         (np.eye(3) * 1e200, 2, "overflow"),
+        (np.eye(3) * 1e-170 * [1, 2, 7], 2, "underflow"),
         (np.full((4, 2), np.nan), 1, "Every value"),
         ([np.eye(3), np.eye(4)], 2, "4 features, not 3"),
     ],

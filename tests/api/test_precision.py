@@ -74,3 +74,10 @@ def test_a_truncated_fit_beside_one_huge_column(rng, dtype):
     model = streampca.fit(rows, 8, method="svd")
     assert model.accuracy == "estimate"
     np.testing.assert_allclose(model.explained_variance, oracle(rows).variances[:8], rtol=1e-2)
+
+
+def test_a_value_that_swamps_the_other_columns_is_pointed_out(rng, capsys):
+    rows = rng.standard_normal((300, 4))
+    rows[5, 2] = 9.97e36
+    assert not streampca.fit(rows, 3).explained_variance[1:].any()
+    assert "Beside column 2" in capsys.readouterr().err

@@ -79,6 +79,7 @@ def test_row_weights_are_repeated_rows(fit, rows, tmp_path):
         ([1, 1, -2, 1], r"row 2 .* weight -2"),
         ([1, np.nan, 1, 1], r"row 1 .* weight nan"),
         ([0.2] * 4, "add up to 0.8"),
+        ([0.25, 0.25, 0.25, 0.25 + 1e-15], "add up to 1, .* Multiply"),
         ([1, 1], "one number for each row"),
     ],
 )
@@ -192,7 +193,7 @@ def test_the_likelihood_of_a_model_without_noise(rng):
 
 
 def test_loadings_are_correlations(fit, rows):
-    for model in (fit(rows), fit(rows, scale=True, whiten=True)):
+    for model in (fit(rows), fit(rows, scale=True, whiten=True), fit(rows, center=False)):
         correlations = np.corrcoef(model.transform(rows).T, rows.T)[:K, K:]
         np.testing.assert_allclose(model.loadings, correlations, atol=1e-4)
 

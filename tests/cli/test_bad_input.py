@@ -69,6 +69,8 @@ def files(run, rows):
         ("fit old.zarr --dataset scores -o old.zarr --overwrite", 1, "is the input"),
         ("transform old.zarr rows.h5 -o ./old.zarr/ --overwrite", 1, "is the input"),
         ("reconstruct old.zarr -o old.zarr/inner --overwrite", 1, "overlaps the input"),
+        ("fit rows.h5 -o old.zarr/inner.zarr", 1, "within the store"),
+        ("fit rows.h5 -o o.zarr --no-scores --diagnostics", 2, "with the scores"),
         ("fit rows.h5 -o mine --overwrite", 1, "not a streampca store"),
         ("fit rows.h5 -o other.npy --overwrite", 1, "not a streampca store"),
         ("fit rows.h5 -o other.npy/o.zarr", 1, "other.npy"),
