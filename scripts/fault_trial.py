@@ -13,14 +13,14 @@ import tempfile
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-
-from scripts.trial import disk, kills, workers
-from scripts.trial.record import Trial
-from tests.faults.jobs import make_jobs
-
 
 def main() -> None:
+    # Imported here, as each job's process loads this file again.
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+    from scripts.trial import disk, kills, workers
+    from scripts.trial.record import Trial
+    from tests.faults.jobs import make_jobs
+
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seed", type=int, default=0, help="of the moments and the victims")
     parser.add_argument("--local", type=int, default=100, help="kills of local runs")

@@ -11,7 +11,7 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
         *(f"streampca.api.{name}" for name in ("fit", "transform", "reconstruct", "update")),
-        *("streampca.cli.main", "streampca.sources.csv", "tqdm", "s3fs", "pandas"),
+        *("streampca.cli.main", "streampca.sources.csv", "tqdm", "s3fs", "pandas", "pytest"),
     ]
 )
 
