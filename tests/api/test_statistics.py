@@ -192,10 +192,12 @@ def test_the_likelihood_of_a_model_without_noise(rng):
     assert model.score_samples(rows[:1] + 1) == -np.inf
 
 
-def test_loadings_are_correlations(fit, rows):
+def test_loadings_are_correlations(fit, rows, kind):
+    # Directions converge as the square root of the variances' error.
+    atol = 2e-3 if "tolerance" in kind[1] else 1e-9
     for model in (fit(rows), fit(rows, scale=True, whiten=True), fit(rows, center=False)):
         correlations = np.corrcoef(model.transform(rows).T, rows.T)[:K, K:]
-        np.testing.assert_allclose(model.loadings, correlations, atol=1e-4)
+        np.testing.assert_allclose(model.loadings, correlations, atol=atol)
 
 
 def test_exact_matrices_where_the_summary_has_them(fit, rows, kind, tmp_path):
