@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
@@ -37,6 +38,8 @@ class Features:
     names: NDArray[Any] | None = None
     dims: tuple[str, ...] = ()
     coords: Mapping[str, Coordinate] = field(default_factory=dict)
+    # Of the values, where the input says.
+    units: str | None = None
 
     @classmethod
     def named(cls, names: Iterable[object]) -> Features:
@@ -46,10 +49,6 @@ class Features:
     @property
     def count(self) -> int:
         return math.prod(self.shape)
-
-    @property
-    def labelled(self) -> bool:
-        return self.names is not None or bool(self.coords)
 
     def label(self, column: int) -> str:
         """A feature as a message names it."""
@@ -62,7 +61,8 @@ class Features:
 
     def select(self, keep: NDArray[np.bool_]) -> Features:
         """The features that a mask keeps, as one axis."""
-        return Features((int(keep.sum()),), None if self.names is None else self.names[keep])
+        names = None if self.names is None else self.names[keep]
+        return Features((int(keep.sum()),), names, units=self.units)
 
     def spread(self, coordinate: Coordinate) -> NDArray[Any]:
         """A coordinate's value at each feature."""
@@ -78,6 +78,11 @@ class Features:
 
         `owner` and `offerer` name the two sides in the error raised when they do not match.
         """
+        if self.units and offered.units and _spelling(self.units) != _spelling(offered.units):
+            raise DataError(
+                f"{offerer} is in {offered.units!r}, and {owner} in {self.units!r}. Convert it, "
+                "or correct its units attribute if they are the same."
+            )
         try:
             if self.names is not None and offered.names is not None:
                 order = _match_names(self.names, offered.names, allow_extra)
@@ -115,7 +120,9 @@ class Features:
         for name in sorted(self.coords.keys() & offered.coords.keys()):
             theirs = offered.spread(offered.coords[name])[order]
             if not _same_labels(self.spread(self.coords[name]), theirs):
-                raise _Mismatch(f"its coordinate {name!r} has other values")
+                hint = f" (to stack along it, save each file with expand_dims({name!r}))"
+                hint = "" if self.coords[name].dims else hint
+                raise _Mismatch(f"its coordinate {name!r} has other values{hint}")
         return order
 
 
@@ -140,6 +147,13 @@ def _match_names(
         if repeated := [name for i, name in enumerate(names) if last[name] != i and name in known]:
             raise _Mismatch(f"the columns differ, and names repeat ({listed(repeated)})")
     return np.array([position[name] for name in wanted_names], dtype=np.intp)
+
+
+def _spelling(units: str) -> str:
+    """One form for the usual spellings of a unit."""
+    plain = re.sub(r"[\s_^*.°]|deg(rees?)?", "", units.lower())
+    plain = re.sub(r"/([a-z]+)(\d?)", lambda per: f"{per[1]}-{per[2] or 1}", plain)
+    return plain.replace("kelvin", "k").replace("celsius", "c")
 
 
 def _same_labels(ours: NDArray[Any], theirs: NDArray[Any]) -> bool:

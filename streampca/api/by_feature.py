@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streampca.errors import DataError
-from streampca.features import Features, listed
+from streampca.features import Coordinate, Features, listed
 from streampca.location import Location
 from streampca.options import Options
 from streampca.sources import formats
@@ -56,7 +56,7 @@ def check_feature_weights(weights: Array, features: Features) -> None:
 
 def _by_feature(source: Source, given: Any, option: str) -> Array:
     if not isinstance(given, str):
-        values = np.asarray(given)
+        values = _aligned(given, source, option)
     elif given.lower().endswith(".npy"):
         file = formats.open_file(Location.of(given), Request())
         blocks = (block for part in file.parts() for block in file.blocks(part, part.rows))
@@ -69,6 +69,36 @@ def _by_feature(source: Source, given: Any, option: str) -> Array:
             f"{source.features.count:,} features. Give one number for each."
         )
     return values.reshape(-1)
+
+
+def _aligned(given: Any, source: Source, option: str) -> Array:
+    """An array in the features' order, by its labels where both have them."""
+    features, values = source.features, np.asarray(given)
+    if hasattr(given, "iloc") and values.ndim == 1 and features.names is not None:
+        if list(given.index) == list(range(len(values))):
+            return values
+        order = features.positions_in(
+            Features.named(given.index), source.name, option, allow_extra=True
+        )
+        return values if order is None else values[order]
+    if hasattr(given, "coords") and features.dims and set(given.dims) <= set(features.dims):
+        dims = tuple(dim for dim in features.dims if dim in given.dims)
+        given = given.transpose(*dims)
+        shared = [dim for dim in dims if dim in given.coords and dim in features.coords]
+        sizes = tuple(features.shape[features.dims.index(dim)] for dim in dims)
+        ours = Features(sizes, dims=dims, coords={dim: features.coords[dim] for dim in shared})
+        labels = {dim: Coordinate((dim,), given[dim].values) for dim in shared}
+        order = ours.positions_in(
+            Features(given.shape, dims=dims, coords=labels), source.name, option
+        )
+        values = given.values if order is None else given.values.reshape(-1)[order]
+        return features.spread(Coordinate(dims, values.reshape(sizes)))
+    if values.ndim > 1 and len(features.shape) > 1 and values.shape != features.shape:
+        raise DataError(
+            f"{option} has shape {values.shape}, and a row of {source.name} has {features.shape}. "
+            "Give an array of that shape."
+        )
+    return values
 
 
 def _latitudes(features: Features, name: str) -> Array:

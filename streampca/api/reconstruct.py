@@ -66,6 +66,8 @@ def reconstruct(
 
         grid, ids = GridNames(model.features), id_array(stack)
         attrs = {"model_id": model.id, **coordinates_attribute([*ids, *grid.auxiliary])}
+        if model.features.units and not (model.settings.log1p or model.settings.normalize_total):
+            attrs["units"] = model.features.units
         rows = SampleArray(dtype, model.features.shape, grid.dims, attrs, np.nan)
         staging = outcome.destination.staging
         writer = SampleWriter(staging, source.n_rows, {"reconstruction": rows, **ids})

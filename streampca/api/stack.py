@@ -215,6 +215,15 @@ def _matched(
         else:
             extra = allow_extra or selection is not None
             after = features.positions_in(offered, owner, source.name, allow_extra=extra)
+        if (
+            options.normalize_total
+            and selection is not None
+            and offered.count == selection.sum() < len(selection)
+        ):
+            raise DataError(
+                f"{source.name} has only the {offered.count:,} masked features, and the model "
+                f"takes each row's total over all {len(selection):,}. Give the unfiltered counts."
+            )
         before = None if chosen is None else np.flatnonzero(chosen)
         shapings.append(Shaping(before, options.normalize_total, options.log1p, after))
     return Stack(sources, shapings, features, selection, weights)

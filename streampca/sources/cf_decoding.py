@@ -14,6 +14,8 @@ from streampca.sources.labels import plain_labels
 
 # What NetCDF puts in the unwritten parts of a floating-point variable that names no fill value.
 _DEFAULT_FILL = 9.969209968386869e36
+# And of a packed one, where netCDF4 also writes them for masked cells.
+_DEFAULT_PACKED_FILLS = {"int16": -32767, "int32": -2147483647}
 # Values decoded at once. xarray makes several copies of them.
 _STRIP = 2**18
 _TIME_WARNINGS = "Unable to decode time axis|Can't decode floating point|Ambiguous reference"
@@ -64,6 +66,8 @@ class Unpacking:
         given = [attrs.get(key) for key in ("_FillValue", "missing_value")]
         if in_file and given[0] is None and stored.kind == "f":
             given.append(_DEFAULT_FILL)
+        elif in_file and given[0] is None and packing and "_Unsigned" not in attrs:
+            given.append(_DEFAULT_PACKED_FILLS.get(stored.name))
         marks = (
             _stored_as(mark, stored, "_Unsigned" in attrs)
             for marks in given

@@ -138,7 +138,8 @@ class GridSource(Labelled):
             if sample not in variable.dims
             and not (along_time and not variable.dims and _holds_times(variable))
         }
-        return Features(tuple(sizes.values()), dims=tuple(sizes), coords=labels)
+        units = str(self._data.attrs.get("units", "")) or None
+        return Features(tuple(sizes.values()), dims=tuple(sizes), coords=labels, units=units)
 
     def _id_variable(
         self, coords: dict[str, Variable], sample: str, wanted: str | None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import tempfile
 from abc import ABC, abstractmethod
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import xxhash
 
-from streampca.errors import OutputError
+from streampca.errors import OutputError, UsageError
 from streampca.location import Location
 from streampca.store.checkpoints import has_checkpoint
 from streampca.store.disk import Syncer, check_room, file_bytes, sync
@@ -54,6 +55,11 @@ class Destination(ABC):
             raise OutputError(
                 f"{self.output.name} exists and is not a streampca store, so not even --overwrite "
                 "will replace it. Choose another output, or remove it yourself."
+            )
+        if re.search(r"\.(csv|tsv|parquet|npy|npz|h5|hdf5|h5ad|nc)$", self.output.name, re.I):
+            raise UsageError(
+                f"The output is a zarr store, whatever {self.output.name} is called. "
+                "Name it .zarr; export turns its scores into Parquet or CSV."
             )
 
     def acquire(self) -> None:

@@ -59,6 +59,7 @@ def write_features(store: Any, features: Features) -> dict[str, Any]:
         "named": features.names is not None,
         "dims": list(features.dims),
         "coords": coords,
+        "units": features.units,
     }
 
 
@@ -71,4 +72,5 @@ def read_features(group: Any, described: dict[str, Any]) -> Features:
             del attrs["units"], attrs["calendar"]
         coords[name] = Coordinate(tuple(entry["dims"]), values, attrs)
     names = arrays.read(group["feature"]) if described["named"] else None
-    return Features(tuple(described["shape"]), names, tuple(described["dims"]), coords)
+    shape, dims = tuple(described["shape"]), tuple(described["dims"])
+    return Features(shape, names, dims, coords, described["units"])

@@ -2,6 +2,7 @@
 
 import anndata
 import h5py
+import netCDF4
 import numpy as np
 import pandas as pd
 import pytest
@@ -87,6 +88,8 @@ def test_count_steps_and_the_mask_are_replayed_by_transform(rng, tmp_path, layou
     assert model.feature_names.tolist() == list(cells.var_names[variable])
     for same in (cells[:, ::-1].copy(), layout(counts)):
         np.testing.assert_allclose(model.transform(same), truth.scores[:, :4], atol=1e-4)
+    with pytest.raises(DataError, match="unfiltered counts"):
+        model.transform(cells[:, variable].copy())
     counts[9, 4] = -1
     with pytest.raises(DataError, match=r"row 9, column 4 .* no count"):
         model.transform(layout(counts))
@@ -144,3 +147,36 @@ def test_new_values_behind_a_virtual_dataset_are_another_job(rng, tmp_path):
         file["x"][0] = 9
     with pytest.raises(OutputError, match="other input"):
         streampca.fit(tmp_path / "virtual.h5", 2, tmp_path / "out.zarr")
+
+
+def test_labelled_weights_are_aligned(field, frame):
+    by_latitude = np.sqrt(np.cos(np.radians(field["lat"])))
+    everywhere = by_latitude * xr.ones_like(field[0]).drop_vars("time")
+    expected = streampca.fit(field, 2, feature_weights="coslat").explained_variance
+    for weights in (by_latitude, by_latitude[::-1], everywhere.T, everywhere[::-1]):
+        model = streampca.fit(field, 2, feature_weights=weights)
+        np.testing.assert_allclose(model.explained_variance, expected)
+    with pytest.raises(DataError, match="shape"):
+        streampca.fit(field, 2, feature_weights=everywhere.values.T)
+    weights = pd.Series([1.0, 2, 3, 4], list("abcd"))
+    model = streampca.fit(frame, 2, feature_weights=weights[::-1])
+    assert_matches(model, oracle(frame, feature_weights=weights.to_numpy()))
+
+
+def test_units_must_agree_and_come_back(field, tmp_path):
+    first, second = field[:12].assign_attrs(units="m s**-1"), field[12:]
+    model = streampca.fit([first, second.assign_attrs(units="m/s")], 2, tmp_path / "out.zarr")
+    assert (
+        streampca.reconstruct(model, tmp_path / "r.zarr").reconstruction.attrs["units"] == "m s**-1"
+    )
+    with pytest.raises(DataError, match="is in 'knots'"):
+        streampca.load(tmp_path / "out.zarr").transform(second.assign_attrs(units="knots"))
+
+
+def test_packed_land_without_a_fill_value_is_missing(field, tmp_path):
+    with netCDF4.Dataset(tmp_path / "packed.nc", "w") as file:
+        dims = [file.createDimension(*pair).name for pair in field.sizes.items()]
+        packed = file.createVariable("sst", "i2", dims)
+        packed.scale_factor, packed.add_offset = 0.001, 280.0
+        packed[:] = np.ma.masked_array(field.fillna(280).values, field.isnull().values)
+    assert streampca.fit(tmp_path / "packed.nc", 2).present.sum() == 28

@@ -71,6 +71,7 @@ def files(run, rows):
         ("reconstruct old.zarr -o old.zarr/inner --overwrite", 1, "overlaps the input"),
         ("fit rows.h5 -o old.zarr/inner.zarr", 1, "within the store"),
         ("fit rows.h5 -o o.zarr --no-scores --diagnostics", 2, "with the scores"),
+        ("reconstruct old.zarr -o rows.csv", 2, "zarr store"),
         ("fit rows.h5 -o mine --overwrite", 1, "not a streampca store"),
         ("fit rows.h5 -o other.npy --overwrite", 1, "not a streampca store"),
         ("fit rows.h5 -o other.npy/o.zarr", 1, "other.npy"),
