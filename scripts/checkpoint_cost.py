@@ -1,6 +1,6 @@
 """Measures the share of a fit that goes to saving checkpoints, waiting for the disk included.
 
-python scripts/checkpoint_cost.py --features 2048 --repeats 12
+python scripts/checkpoint_cost.py --features 2048 --repeats 28
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _VALUES = 50_000_000
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--features", type=int, default=2048)
-    parser.add_argument("--repeats", type=int, default=12, help="of one 200 MB input")
+    parser.add_argument("--repeats", type=int, default=28, help="of one 200 MB input")
     parser.add_argument("--scores-dtype", default="float32")
     options = parser.parse_args()
     saves: list[tuple[float, float]] = []

@@ -118,8 +118,8 @@ def test_repeated_kills_leave_no_more_than_one(jobs, out):
 
 
 def test_work_that_nobody_resumed_for_weeks_is_removed(jobs, out):
-    for name in ("old", "recent"):
-        run([*jobs["fit"], "-o", out.with_name(name)], InStage("Components"), status=KILLED)
+    run([*jobs["fit"], "-o", out.with_name("old")], InStage("Components"), status=KILLED)
+    shutil.copytree(out.with_name(".old.streampca"), out.with_name(".recent.streampca"))
     for path in (old := out.with_name(".old.streampca"), *old.iterdir()):
         os.utime(path, (0, 0))
     run([*jobs["fit"], "-o", out])
