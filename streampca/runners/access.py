@@ -19,8 +19,7 @@ from streampca.location import Location
 _INPUTS_CHECKED = 16
 _FILES_CHECKED = 16
 _HEAD_BYTES = 4096
-# Publishing clears away such names, should a kill leave this one behind.
-_TOKEN = "workers.partial"
+_TOKEN = "workers.token"
 
 
 @dataclass(frozen=True)

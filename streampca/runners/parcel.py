@@ -56,7 +56,7 @@ class Packer:
         common = {key: item for items in held for key, item in items.items() if users[key] > 1}
         self.common = list(common.values())
         graphs = {graph for task in tasks for graph, _ in upstream_of(task)}
-        self._graphs = {id(item): _UPSTREAM for g in graphs for item in (g, g.collection)}
+        self._graphs = {id(item): _UPSTREAM for g in graphs for item in (g, g.given)}
         self._places = {key: place for place, key in enumerate(common)} | self._graphs
 
     def parcel(self, parcel: Parcel) -> bytes:

@@ -37,7 +37,7 @@ def open_object(data: Any, request: Request) -> Source:
 class PandasSource(TableSource):
     format = "pandas"
 
-    def __init__(self, frame: Any, request: Request) -> None:
+    def __init__(self, frame: Any, request: Request, name: str = _NAME) -> None:
         import pandas as pd
 
         self.frame, self.n_rows = frame, len(frame)
@@ -46,18 +46,22 @@ class PandasSource(TableSource):
         # Columns labelled 0, 1, 2... are an array's, and have no names to match.
         numbered = frame.columns.dtype.kind in "iu" and frame.columns.equals(pd.RangeIndex(width))
         names = None if numbered else [str(name) for name in frame.columns.tolist()]
-        if not isinstance(index, pd.RangeIndex) or index.name is not None:
+        counting = isinstance(index, pd.RangeIndex) and (index.start, index.step) == (0, 1)
+        if not counting or index.name is not None or request.needs_ids:
             kinds += ["row names"] * index.nlevels
             if names is not None:
                 names += [
                     f"__index_level_{i}__" if name is None or str(name) in names else str(name)
                     for i, name in enumerate(index.names)
                 ]
-        choice = choose_columns(_NAME, names, kinds, request, self._sample)
-        super().__init__(_NAME, choice)
+        choice = choose_columns(name, names, kinds, request, self._sample)
+        super().__init__(name, choice)
         if choice.id is not None:
             self.id_dtype = _id_dtype(self._column(choice.id, slice(0)).dtype)
             self.id_name = self.id_name if names else None
+            if self.id_dtype == TEXT:
+                spread = self._column(choice.id, slice(0, None, 1 + len(frame) // SAMPLE_ROWS))
+                self.allow_ids([np.array([len(str(label)) for label in spread.tolist()])])
         positions = choice.positions.tolist()
         if choice.is_list:
             first = np.asarray(self._sample(positions[0])[0])

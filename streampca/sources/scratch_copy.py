@@ -49,6 +49,11 @@ class ScratchFile:
             data = os.pread(self._file.fileno(), count * dtype.itemsize, offset)
         return np.frombuffer(data, dtype, count)
 
+    def mapped(self, offset: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+        """An array whose pages are read as they are touched. Changes to it stay private."""
+        with self.lock, self._disk():
+            return np.asarray(np.memmap(self._file, dtype, "c", offset, shape))
+
     @contextmanager
     def _disk(self) -> Iterator[None]:
         try:
