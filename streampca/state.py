@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterable
 from dataclasses import fields, is_dataclass
 from typing import Any
@@ -55,5 +56,14 @@ def rebuild(outline: Any, load: Callable[[str], NDArray[Any]], types: Iterable[t
 
 
 def storable(array: NDArray[Any]) -> NDArray[Any]:
-    """The array as .npy can hold it: variable-width text would be pickled."""
-    return np.array(array.tolist(), dtype=str) if array.dtype.kind in "OT" else array
+    """The array as .npy can hold it: text would be pickled or padded, so it is JSON, as S1."""
+    if array.dtype.kind not in "OT":
+        return array
+    return np.frombuffer(json.dumps(array.tolist(), ensure_ascii=False).encode(), "S1")
+
+
+def restored(array: NDArray[Any]) -> NDArray[Any]:
+    """The inverse of `storable`."""
+    if array.dtype != "S1":
+        return array
+    return np.array(json.loads(array.tobytes()), np.dtypes.StringDType())

@@ -22,7 +22,7 @@ from streampca.store.read_ahead import read_ahead
 from streampca.store.single_file import check_file_output, write_file
 
 # A Parquet writer keeps notes on every row group until it ends, so groups must not be small.
-_GROUP_BYTES = 2**25
+_GROUP_BYTES = 2**24
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 # Digits compress little better at the slower levels. No time or name enters the bytes.
 _COMPRESSORS: dict[str, Callable[[Any], Any]] = {
@@ -123,7 +123,8 @@ def _row_groups(batches: Iterator[Any]) -> Iterator[list[Any]]:
         size += batch.nbytes
         if size >= _GROUP_BYTES:
             yield group
-            group, size = [], 0
+            group.clear()  # The caller still holds it while the next one gathers.
+            size = 0
     if group:
         yield group
 

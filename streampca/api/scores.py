@@ -83,7 +83,8 @@ def id_array(stack: Stack) -> dict[str, SampleArray]:
     if stack.id_dtype is None:
         return {}
     name = next((source.id_name for source in stack.sources if source.id_name), None)
-    return {"sample_id": SampleArray(stack.id_dtype, attrs={"long_name": name} if name else {})}
+    attrs = {"long_name": name} if name else {}
+    return {"sample_id": SampleArray(stack.id_dtype, attrs=attrs, text_bytes=stack.id_bytes)}
 
 
 def write_scores(

@@ -29,7 +29,8 @@ from streampca.tasks.pieces import Piece
 from streampca.tasks.reading import SPARSE_BLOCK_ROWS, Reading
 from streampca.tasks.shaping import Shaping
 
-_ID_BYTES = 256
+# Ids are packed, joined, hashed and kept with their scores.
+_ID_COPIES = 4
 _MOST_NOTES = 5
 
 
@@ -84,6 +85,10 @@ class Stack:
         return np.result_type(*dtypes) if alike else np.dtypes.StringDType()
 
     @cached_property
+    def id_bytes(self) -> int:
+        return max((source.id_bytes for source in self.sources), default=0)
+
+    @cached_property
     def extent(self) -> Extent:
         d, size = self.features.count, self.dtype.itemsize
         longest: dict[int, int] = {}
@@ -102,7 +107,7 @@ class Stack:
         hungriest = {max(longest, key=lambda i: reader_bytes(i, n)) for n in (1, 4096) if longest}
         # A packed block; a copy without absent features or dropped rows, and its mask; the ids.
         per_row = d * size + d * (size + 2) * (self.dtype.kind == "f")
-        per_row += _ID_BYTES * (self.id_dtype is not None)
+        per_row += _ID_COPIES * self.id_bytes * (self.id_dtype is not None)
         densities = [source.density for source in self.sources]
         return Extent(
             density=1.0 if None in densities else max(filter(None, densities), default=0.0),

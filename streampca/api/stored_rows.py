@@ -30,6 +30,9 @@ class StoredScores(Source):
         self.stored_dtype = scores.stored_dtype
         if ids is not None:
             self.id_dtype, self.id_name = ids.dtype, ids.attrs.get("long_name")
+            # The chunks were cut to leave the ids their room.
+            room = CHUNK_BYTES // self._chunk_rows - scores.shape[1] * self.stored_dtype.itemsize
+            self.id_bytes = max(self.id_bytes, room * (ids.dtype.kind in "OTU"))
 
     def parts(self) -> list[Part]:
         # A chunk of scores may stand for a great many bytes of rows, so each is a part.

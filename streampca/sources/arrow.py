@@ -61,6 +61,7 @@ class IpcSource(ArrowSource):
         rows = [batch.rows for batch in found]
         super().__init__(location.name, schema, rows, request, head, location.address)
         self._check_size(self.most_rows * self.row_bytes)
+        self.measure_ids()
 
     def _check_size(self, size: int) -> None:
         if size > MAX_CHUNK_BYTES and (self.compressed or self.location.is_remote):

@@ -40,6 +40,7 @@ class MemorySource(ArrowSource):
         self.table, total = table, table.num_rows
         rows = [min(_GROUP_ROWS, total - start) for start in range(0, total, _GROUP_ROWS)]
         super().__init__("the table", table.schema, rows, request, head)
+        self.measure_ids()
 
     def decoder_bytes(self, columns: int) -> int:
         return 0

@@ -18,13 +18,14 @@ def kinds_of(schema: Any) -> list[Kind]:
     return ["row names" if name in index else _kind(kind) for name, kind in pairs]
 
 
-def named_range(schema: Any, n_rows: int) -> tuple[str, range] | None:
+def range_index(schema: Any, n_rows: int, *, needed: bool) -> tuple[str, range] | None:
     """An index of evenly spaced ids, which pandas stores as metadata and not as a column."""
     for index in _index_columns(schema):
-        if isinstance(index, dict) and index.get("name") not in (None, *schema.names):
+        if isinstance(index, dict) and index.get("name") not in schema.names:
             ids = range(index["start"], index["stop"], index["step"])
-            if len(ids) == n_rows > 0:
-                return str(index["name"]), ids
+            name = index.get("name")
+            if len(ids) == n_rows > 0 and (needed or name is not None or ids != range(n_rows)):
+                return "__index_level_0__" if name is None else str(name), ids
     return None
 
 

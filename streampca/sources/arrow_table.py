@@ -19,8 +19,8 @@ from streampca.sources.arrow_schema import (
     item_type,
     kinds_of,
     list_width,
-    named_range,
     narrow,
+    range_index,
     tensor_ready,
 )
 from streampca.sources.arrow_values import pa, pc
@@ -28,17 +28,20 @@ from streampca.sources.base import PART_BYTES, Block, Part, Request
 from streampca.sources.columns import choose_columns
 from streampca.sources.spelling import BadCell
 from streampca.sources.table import (
-    ALLOCATOR_BYTES,
+    TEXT,
     TILE_COLUMNS,
     TableSource,
     float_dtype,
     ragged,
     regroup,
+    with_allocator,
 )
 
 # Where decoding all columns side by side would hold more, they take turns through scratch.
 MAX_DECODER_BYTES = 128 * 2**20
 _BATCH_BYTES = 4 * 2**20
+_AMPLE_BATCH_ROWS = 4096
+_MEASURED_ROWS = 1024
 
 
 class ArrowSource(TableSource):
@@ -59,7 +62,7 @@ class ArrowSource(TableSource):
         self.scratch = request.scratch
         names, types, kinds = schema.names, schema.types, kinds_of(schema)
         self.counter = None
-        if counter := named_range(schema, self.n_rows):
+        if counter := range_index(schema, self.n_rows, needed=request.needs_ids):
             names, types, kinds = [*names, counter[0]], [*types, pa.int64()], [*kinds, "row names"]
 
         def sample(position: int) -> list[Any]:
@@ -81,6 +84,15 @@ class ArrowSource(TableSource):
             chosen = {item_type(types[position])}
         self.dtype = float_dtype(map(narrow, chosen))
         self.tensor_ready = all(map(tensor_ready, chosen))
+
+    def measure_ids(self) -> None:
+        """Read the lengths of text ids: all of them, or the first part's of a remote file."""
+        if self.choice.id is None or self.id_dtype != TEXT:
+            return
+        parts = self.parts()[: 1 if self.location and self.location.is_remote else None]
+        batches = (b for p in parts for b in self.batches(p, [self.choice.id], _MEASURED_ROWS))
+        self.allow_ids(values.lengths(batch.column(0)) for batch in batches)
+        pa.default_memory_pool().release_unused()
 
     @abstractmethod
     def batches(self, part: Part, positions: list[int], rows: int) -> Iterator[Any]:
@@ -104,7 +116,7 @@ class ArrowSource(TableSource):
         # The block that spans batches, and two batches both decoded and converted.
         copies = 10 if self.choice.is_list else 5
         held = rows + copies * min(self._batch_rows(rows), self.n_rows or 0)
-        return held * self.row_bytes + self.decoder_bytes(self._band()) + ALLOCATOR_BYTES
+        return with_allocator(held * self.row_bytes, self.decoder_bytes(self._band()))
 
     def blocks(self, part: Part, rows: int) -> Iterator[Block]:
         whole = self._band() == len(self.choice.positions)
@@ -114,7 +126,7 @@ class ArrowSource(TableSource):
     def _batch_rows(self, rows: int) -> int:
         """Enough rows to repay the cost of each column, in whole blocks where those are small."""
         least = 1 if self.choice.is_list else min(rows, 1024)
-        batch = max(least, _BATCH_BYTES // self.row_bytes)
+        batch = max(least, min(_BATCH_BYTES // self.row_bytes, max(rows, _AMPLE_BATCH_ROWS)))
         return batch // rows * rows or batch
 
     def _band(self) -> int:
@@ -221,6 +233,7 @@ class ArrowSource(TableSource):
         elif self.choice.id is not None and self.id_dtype is not None:
             with self._placing(row, self.choice.id):
                 ids = values.ids(stored[self.choice.id], self.id_dtype)
+                self.check_ids(ids)
         if self.choice.weights is not None:
             with self._placing(row, self.choice.weights):
                 weights = values.floats(stored[self.choice.weights])

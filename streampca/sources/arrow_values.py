@@ -127,8 +127,17 @@ def id_dtype(kind: Any) -> np.dtype[Any]:
     return np.dtype("datetime64[s]") if pa.types.is_date(kind) else TEXT
 
 
-def ids(array: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+def lengths(array: Any) -> NDArray[Any]:
+    """Of ids that are read as text."""
     array = plain(array)
+    if is_text(array.type):
+        return np.nan_to_num(floats(pc.binary_length(array)))
+    return np.array([len(_label(label)) for label in array.to_pylist()], np.int64)
+
+
+def ids(array: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+    if getattr(array.type, "extension_name", None) != "arrow.uuid":
+        array = plain(array)
     if dtype.kind == "f":
         return floats(array, dtype)
     if dtype.kind == "M":

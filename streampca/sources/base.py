@@ -35,6 +35,8 @@ class Request:
     expected: Features | None = None
     # Set when `expected` comes from a model, so that other columns need not be read or judged.
     frozen: bool = False
+    # Set when earlier batches had ids, so that even an index of 0, 1, 2... must give them.
+    needs_ids: bool = False
     # Where a reader may keep unlinked temporary files; None for the system's default.
     scratch: Path | None = None
     # The user's options for delimited text; None leaves each to be told from the file.
@@ -83,6 +85,8 @@ class Source(ABC):
     """Of the blocks' ids, if any: a number, datetime64 or StringDType."""
     id_name: str | None = None
     """What the input calls its ids."""
+    id_bytes: int = 64
+    """The room that an id takes, on average over any run of rows."""
     selects_columns: bool = False
     """Whether the reader itself applies the request's `columns`, `exclude` and `id_column`."""
     notes: tuple[str, ...] = ()

@@ -64,10 +64,11 @@ class BatchSource(Source):
             ) from None
         self.features, self.notes = first.features, first.notes
         self.id_dtype, self.id_name = first.id_dtype, first.id_name
-        self.selects_columns = first.selects_columns
+        self.selects_columns, self.id_bytes = first.selects_columns, first.id_bytes
         self.dtype = np.result_type(first.dtype, np.float32)
         self._first_rows = first.n_rows or 1
         request = replace(request, expected=request.expected or first.features)
+        request = replace(request, needs_ids=first.id_dtype is not None)
         later = (open_batch(b, request, f"batch {number}") for number, b in enumerate(batches, 1))
         self._batches = chain(iter([first]), later)
 

@@ -18,11 +18,13 @@ from streampca.sources.spelling import MISSING, looks_numeric, mostly_numbers
 
 MAX_COLUMNS = 1_000_000
 SAMPLE_ROWS = 4096
+_LEAST_COUNT = 8
 
 # A "string" column is stored as text and has yet to be judged; a "text" column has been.
 Kind = Literal["number", "list", "string", "text", "date", "row names", "empty", "other"]
 
 _ROW_NAMES = re.compile(r"Unnamed: 0(\.\d+)*|[Rr]ow[._]?names?|__index_level_\d+__")
+_REREAD_NAMES = re.compile(r"Unnamed: 0(\.\d+)*")
 _ID_NAME = re.compile(
     r"(?i:(.*[\W_])?id|id[\W_].*|(row|sample|user|record|obj|u)id|index|idx|#"
     r"|row([\W_]?(number|num|nr|no|index|idx))?)|.*[a-z\d]I[dD]"
@@ -78,6 +80,12 @@ def choose_columns(
 ) -> Choice:
     """Apply a request to a table. `sample` gives a column's first values; `path` has its keys."""
     check_width(table, len(kinds))
+    # A model brings the axis of the array that it was fitted to.
+    if request.sample_axis not in (0, -2) and not request.frozen:
+        raise DataError(
+            f"{table} is a table, whose samples are its rows. Use --sample-axis 0, or save "
+            "the numbers as an array, such as a .npy file."
+        )
     expected = None if request.expected is None else request.expected.names
     if names is None and expected is not None:
         raise DataError(
@@ -143,6 +151,9 @@ def choose_columns(
             "and --exclude or, for a text file, --delimiter and --skip-rows."
         )
     row_names = [i for i, role in roles.items() if role == "row names"]
+    if len(row_names) > 1 and all(_REREAD_NAMES.fullmatch(labels[i]) for i in row_names):
+        # Each trip through pandas puts a new count from 0 before the real names.
+        row_names = [next((i for i in row_names if _count_start(sample(i)) != 0), row_names[0])]
     if id_column is None and len(row_names) == 1:
         id_column = row_names[0]
         roles[id_column] = "id"
@@ -152,6 +163,8 @@ def choose_columns(
         for role, reason in _LEFT_OUT.items()
         if (left := [labels[i] for i in sorted(roles) if roles[i] == role])
     ]
+    if chosen[0] == 0 and len(chosen) > 1 and not asked and request.expected is None:
+        notes += _check_counter(table, labels[0], sample(0), lambda: sample(chosen[1]))
     if request.id_column is not None and request.id_column not in labels:
         notes.append(f"{table} has no column {request.id_column!r} to take ids from.")
     unnamed = names is None or is_list
@@ -209,6 +222,28 @@ class ColumnFinder:
             for i, label in enumerate(self.labels):
                 self.positions.setdefault(label, []).append(i)
         return self.positions.get(name) or self.positions.get(name.strip(), ())
+
+
+def _check_counter(
+    table: str, label: str, values: list[Any], beside: Callable[[], list[Any]]
+) -> list[str]:
+    """A first column that counts is a row number if it starts as one, and else may be a year."""
+    start = _count_start(values)
+    if start is None or len(values) < _LEAST_COUNT:
+        return []
+    found = f"{table}: column {label!r} counts up by one"
+    remedy = f"--id-column {label} to label the scores with it, or --exclude to leave it out"
+    if start in (0, 1) and not all(str(value).lstrip("-").isdigit() for value in beside()):
+        raise DataError(f"{found}, as row numbers do. Pass {remedy}. To fit it, pass --columns.")
+    return [f"{found}, and is fitted as a feature. If it is an id, pass {remedy}."]
+
+
+def _count_start(values: list[Any]) -> int | None:
+    """The first of integers that go up by one."""
+    if not values or not re.fullmatch(r"\d{1,18}", str(values[0])):
+        return None
+    start = int(values[0])
+    return start if all(str(v) == str(n) for n, v in enumerate(values, start)) else None
 
 
 def _never_repeats(values: list[Any]) -> bool:

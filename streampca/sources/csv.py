@@ -30,11 +30,12 @@ from streampca.sources.csv_text import (
     too_long,
 )
 from streampca.sources.spelling import BadCell
-from streampca.sources.table import ALLOCATOR_BYTES, ID_BYTES, TEXT, TableSource, reading, regroup
+from streampca.sources.table import TEXT, TableSource, reading, regroup, with_allocator
 
 _FORMAT = "delimited text"
 _LEAST_LINE_LIMIT = 2 * 2**20
 _PARSING_THREADS = 2
+_LEAST_CHUNK_BYTES = 2**16
 # What the decoders of xz and zstd hold at their highest usual settings.
 _CODEC_BYTES = {"xz": 72 * 2**20, "zstd": 136 * 2**20}
 
@@ -70,22 +71,25 @@ class CsvSource(TableSource):
         self.stream: Any = None if location else Resumed(head[self.layout.offset :], stream)
         self.recent_lines: deque[tuple[int, NDArray[np.intp]]] = deque()
         if choice.id is not None:
-            self.id_dtype = self._id_dtype(file, text, choice.id)
+            self._judge_ids(file, text, choice.id)
             self.id_name = self.id_name if self.layout.has_header else None
 
-    def _id_dtype(self, file: Any, head: bytes, position: int) -> np.dtype[Any]:
-        """Integers if the first ids are, and the last too where those are within reach."""
+    def _judge_ids(self, file: Any, head: bytes, position: int) -> None:
+        """Their type and room, from the first ids, and the last where those are within reach."""
         delimiter, samples = self.layout.delimiter, [head[self.layout.offset :]]
         if self.divisible and not self.small:
             file.seek(max(self.layout.offset, self.size - CHUNK_BYTES // 8))
             tail = file.read()
             samples.append(tail[some_record_end(tail, delimiter) or len(tail) :])
+        self.id_dtype, lengths = np.dtype(np.int64), []
         for text in samples:
             with suppress(BadCell):  # Reading will meet it again, and know its line.
                 whole = text[: last_record_end(text, delimiter)]
-                if not self._rows(whole, ends_file=False).has_integers(position):
-                    return TEXT
-        return np.dtype(np.int64)
+                integers, sizes = self._rows(whole, ends_file=False).measure_ids(position)
+                self.id_dtype = self.id_dtype if integers else TEXT
+                lengths.append(sizes)
+        if self.id_dtype == TEXT:
+            self.allow_ids(lengths)
 
     def parts(self) -> list[Part]:
         start, stop = min(self.layout.offset, self.size), self.size
@@ -97,13 +101,20 @@ class CsvSource(TableSource):
         return [Part(low, high, math.ceil((high - low) * density)) for low, high in spans]
 
     def reader_bytes(self, rows: int) -> int:
-        chunk = self.size if self.small else CHUNK_BYTES + 2 * self.layout.longest_line
-        ids = ID_BYTES // 4 * chunk // self.layout.width if self.id_dtype == TEXT else 0
+        chunk = self.size if self.small else self._step(rows) + 2 * self.layout.longest_line
+        ids = 128 * chunk // self.layout.width if self.id_dtype == TEXT else 0
         # At worst every other byte starts a cell, which is held in several forms.
-        parsing = (40 * chunk + min(ids, 40 * chunk)) * (_PARSING_THREADS if self._threaded else 1)
-        long_line = 0 if self.small else 8 * self.line_limit
+        parsing = with_allocator(20 * chunk + min(ids, 40 * chunk) // 2)
+        parsing *= _PARSING_THREADS if self._threaded else 1
+        longest = min(self.line_limit, self.size) if self.divisible else self.line_limit
+        long_line = 0 if self.small else 8 * longest
         codec = _CODEC_BYTES.get(self.codec or "", 0)
-        return rows * self.row_bytes + parsing + long_line + codec + ALLOCATOR_BYTES
+        rows = min(rows, self.size // self.layout.width + 1) if self.small else rows
+        return rows * self.row_bytes + parsing + long_line + codec
+
+    def _step(self, rows: int) -> int:
+        """The bytes parsed at once, which are fewer where a small budget makes blocks small."""
+        return int(np.clip(rows * self.layout.mean_line, _LEAST_CHUNK_BYTES, CHUNK_BYTES))
 
     @property
     def _threaded(self) -> bool:
@@ -115,7 +126,7 @@ class CsvSource(TableSource):
 
     def _pieces(self, part: Part, rows: int) -> Iterator[Block]:
         row = line = 0
-        with reading(self.name, _FORMAT), self._chunks(part) as (start, pieces):
+        with reading(self.name, _FORMAT), self._chunks(part, self._step(rows)) as (start, pieces):
             try:
                 for parsed in self._parse_all(pieces):
                     if not self.rereadable:
@@ -127,14 +138,14 @@ class CsvSource(TableSource):
                 raise DataError(f"{self._line(line, bad.column)}: {bad.reason}") from None
 
     @contextmanager
-    def _chunks(self, part: Part) -> Iterator[tuple[int, Iterable[tuple[bytes, bool]]]]:
+    def _chunks(self, part: Part, step: int) -> Iterator[tuple[int, Iterable[tuple[bytes, bool]]]]:
         """Where a part starts, and its chunks, each with whether it ends the file."""
         start, delimiter = self.layout.offset, self.layout.delimiter
         if self.location is None:
             stream, self.stream = self.stream, None
             if stream is None:
                 raise DataError(f"{self.name} can be read only once. Save it to a file.")
-            yield start, chunks(stream, None, delimiter, self.line_limit)
+            yield start, chunks(stream, None, delimiter, self.line_limit, step)
             return
         with self.location.open() as file:
             stream, length = file, None
@@ -146,7 +157,7 @@ class CsvSource(TableSource):
                 length = self._boundary(file, part.stop) - start
                 file.seek(start)
             final = length is None or start + length >= self.size
-            pieces = chunks(stream, length, delimiter, self.line_limit)
+            pieces = chunks(stream, length, delimiter, self.line_limit, step)
             yield start, ((data, last and final) for data, last in pieces)
 
     def _boundary(self, file: IO[bytes], offset: int) -> int:
@@ -167,7 +178,12 @@ class CsvSource(TableSource):
 
     def _parse(self, data: bytes, ends_file: bool) -> Parsed:
         rows = self._rows(data, ends_file=ends_file)
-        return Parsed(rows.block(self.choice, self.id_dtype), rows.lines, len(rows.records.breaks))
+        block = rows.block(self.choice, self.id_dtype)
+        try:
+            self.check_ids(block.ids)
+        except BadCell as bad:
+            raise BadCell(int(rows.lines[bad.index]), bad.reason, self.choice.id) from None
+        return Parsed(block, rows.lines, len(rows.records.breaks))
 
     def _parse_all(self, pieces: Iterable[tuple[bytes, bool]]) -> Iterator[Parsed]:
         if not self._threaded:
@@ -209,7 +225,7 @@ class CsvSource(TableSource):
 
     def _all_lines(self) -> Iterator[tuple[int, NDArray[np.intp]]]:
         row = line = 0
-        with self._chunks(Part(self.layout.offset, self.size, 0)) as (_, pieces):
+        with self._chunks(Part(self.layout.offset, self.size, 0), CHUNK_BYTES) as (_, pieces):
             for data, last in pieces:
                 rows = self._rows(data, ends_file=last)
                 yield row, line + rows.lines

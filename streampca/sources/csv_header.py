@@ -71,7 +71,9 @@ class _Table:
             return fitting[0]
         for i in fitting:
             if not self._padded_title(i):
-                return i if self._all_words(self.rows[i].cells) else fitting[0]
+                above = [any(row.cells) for row in self.rows[:i]]
+                set_apart = any(above) and not above[-1]
+                return i if set_apart or self._all_words(self.rows[i].cells) else fitting[0]
         return fitting[0]
 
     def _padded_title(self, at: int) -> bool:
@@ -123,6 +125,8 @@ class _Table:
 
     def _is_header(self, row: Row) -> bool:
         words, numbers = self._judged(row.cells)
+        if words and len(self.numeric) > 2 and len(self.whole) > 1 and not any(row.cells[1:]):
+            raise self._refuse(row, f"it may be a title, having only {words[0]!r}. {_SETTLE}")
         if len(set(words)) > len(numbers) or (words and not numbers):
             return True
         # Names may be numbers: pandas's 0, 1, 2..., years or wavelengths.
@@ -138,6 +142,8 @@ class _Table:
         unusual = any(
             2 * usual[pattern] < len(below) for pattern in _patterns(numbers) - {"steps of 1"}
         )
+        labels = len(set(numbers)) == len(numbers) > 1 and all(map(str.isdigit, numbers))
+        unusual |= labels and not any(c.lstrip("-").isdigit() for cells in below for c in cells)
         if counting:
             unusual = row.cells in self.whole[1:2] or 2 * usual["steps of 1"] < len(below)
         if below and (unusual or (corner and 0 not in self.numeric)):

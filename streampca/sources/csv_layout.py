@@ -24,6 +24,7 @@ _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": BLANKS, "whitespace": BLA
 _LINE_END = re.compile(rb"\r\n?|\n")
 _DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}|\d\d?:\d\d")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_EXCEL_DELIMITER = re.compile(rb'(?:\xef\xbb\xbf)?"?sep=([\t !#-~])"?[,;\t]*[\r\n]', re.IGNORECASE)
 _SAMPLE_CELLS = 50_000
 
 
@@ -57,13 +58,14 @@ class Sample:
 
 def sniff(head: bytes, name: str, request: Request, most_lines: int | None = None) -> Sample:
     """`head` ends with a line feed."""
-    skip = request.skip_rows or 0
+    declared = _EXCEL_DELIMITER.match(head)
+    skip = request.skip_rows or int(declared is not None)
     start = _after_lines(head, skip) if skip else 3 * head.startswith(codecs.BOM_UTF8)
     text = head[start : _after_lines(head, skip + most_lines) if most_lines else None]
     if not text.strip():
         raise DataError(f"{name} is empty{' after --skip-rows' if skip else ''}. Give it rows.")
     missing = frozenset(MISSING + request.na_values)
-    given = _given_delimiter(request)
+    given = _given_delimiter(request) or (declared[1].decode() if declared else None)
     records = Records(text, given) if given else _best_split(text, name, request)
     rows = _rows(records, name, skip)
     if not rows:

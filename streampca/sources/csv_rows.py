@@ -66,8 +66,10 @@ class Rows:
             return text
         return values.take(text, self.records.first_cells[self.kept, None] + positions)
 
-    def has_integers(self, position: int) -> bool:
-        return _plain_integers(self._labels(self.records.cells(), position)).all().item()
+    def measure_ids(self, position: int) -> tuple[bool, NDArray[Any]]:
+        """Whether they are all integers, and their lengths."""
+        labels = self._labels(self.records.cells(), position)
+        return _plain_integers(labels).all().item(), values.lengths(labels)
 
     def block(self, choice: Choice, id_dtype: np.dtype[Any] | None) -> Block:
         text = self.records.cells(self.layout.spelling.missing)

@@ -13,6 +13,7 @@ from typing import Any
 from streampca.errors import DataError
 from streampca.sources.arrow_values import pa
 from streampca.sources.csv_cells import last_record_end
+from streampca.sources.listing import matrix_market
 
 CHUNK_BYTES = 2**19
 MAX_LINE_BYTES = 32 * 2**20
@@ -29,8 +30,15 @@ _CODECS = {
     rb"PK\x03\x04": "zip",
 }
 _CONTROL = bytes(sorted(set(range(32)) - set(b"\t\n\r\f\x1b")))
-# Text that a table could be mistaken for: JSON, markup, PDF and Matrix Market.
-_OTHER_TEXT = re.compile(rb'\s*(\{\s*"|\[\s*([\[{"]|-?[\d.]+\s*,)|<[?!]|<html|%PDF|%%Matrix)')
+# Text that a table could be mistaken for: JSON, markup and PDF.
+_OTHER_TEXT = re.compile(rb'\s*(\{\s*"|\[\s*([\[{"]|-?[\d.]+\s*,)|<[?!]|<html|%PDF)')
+_BINARY = {
+    rb"PAR1[\x15\x19]": "Parquet",
+    rb"ARROW1\0|\xff{4}": "Arrow",
+    rb"\x93NUMPY": "NumPy",
+    rb"\x89HDF": "HDF5",
+    rb"CDF[\x01\x02\x05]": "NetCDF",
+}
 
 
 class Resumed(io.RawIOBase):
@@ -104,7 +112,7 @@ def too_long(limit: int) -> str:
 
 
 def chunks(
-    stream: Any, length: int | None, delimiter: str, limit: int
+    stream: Any, length: int | None, delimiter: str, limit: int, step: int
 ) -> Iterator[tuple[bytes, bool]]:
     """Runs of whole records from the next `length` bytes, each with whether it is the last.
 
@@ -112,7 +120,7 @@ def chunks(
     """
     rest = b""
     while True:
-        size = max(CHUNK_BYTES, min(len(rest), limit + 1 - len(rest)))
+        size = max(min(step, CHUNK_BYTES), min(len(rest), limit + 1 - len(rest)))
         piece = read_fully(stream, size if length is None else min(size, length))
         length = None if length is None else length - len(piece)
         data = rest + piece
@@ -131,6 +139,13 @@ def chunks(
 def _check_text(start: bytes, name: str) -> None:
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise DataError(f"{name} is UTF-16 text. Save it as UTF-8.")
+    if held := next((kind for mark, kind in _BINARY.items() if re.match(mark, start)), None):
+        raise DataError(
+            f"{name} holds {held} data, but standard input, pipes and compressed files take "
+            "delimited text only. Give the path of an uncompressed file."
+        )
+    if start.startswith(b"%%MatrixMarket"):
+        raise matrix_market(name)
     if 20 * (len(start) - len(start.translate(None, _CONTROL))) > len(start):
         raise _unknown(name, "it is neither UTF-8 text nor a known binary format")
     if _OTHER_TEXT.match(start):

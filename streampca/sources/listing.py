@@ -17,8 +17,11 @@ from streampca.sources.formats import ZARR_MARKERS
 _WHOLE_FILE_BYTES = 2**22
 _MAGIC = re.compile(r"[*?[]")
 _DIGITS = re.compile(r"(\d+)")
-# What Spark, Hadoop, editors and desktops leave beside data.
-_CLUTTER = re.compile(r"\.|_(?!.*=)|.*(\.crc|~|_\$folder\$)$|(Thumbs\.db|desktop\.ini)$")
+# What Spark, Hadoop, editors, desktops and authors leave beside data.
+_CLUTTER = re.compile(
+    r"\.|_(?!.*=)|.*(\.crc|~|_\$folder\$)$|(Thumbs\.db|desktop\.ini)$"
+    r"|[^=]*\.md$|((?i:readme)|LICEN[CS]E)(\.txt|\.rst)?$"
+)
 _BOOKKEEPING = re.compile(r"\.|_(SUCCESS|(common_)?metadata|temporary|started|committed)|.*\.crc$")
 
 
@@ -29,7 +32,18 @@ def expand(location: Location) -> list[Location]:
         raise DataError(
             f"Cannot read {error.filename or location.name}: {location.explain(error)}."
         ) from None
+    for item in found:
+        # Cell Ranger's lists of barcodes and genes would otherwise be refused first, as tables.
+        if item.name.endswith((".mtx", ".mtx.gz")):
+            raise matrix_market(item.name)
     return sorted(found, key=lambda item: (_natural(item.name), item.name))
+
+
+def matrix_market(name: str) -> DataError:
+    return DataError(
+        f"{name} is a Matrix Market file, which streampca does not read. Give the .h5 file that "
+        "Cell Ranger writes beside its folder, or save the matrix with scipy.sparse.save_npz."
+    )
 
 
 def is_stream(location: Location) -> bool:

@@ -56,19 +56,28 @@ class ParquetSource(ArrowSource):
         # Parsing the footer for each part would be quadratic; keeping it for each of thousands
         # of small files would fill the memory.
         self.metadata = metadata if len(self.parts()) > 1 else None
-        self.column_bytes = self._column_bytes(file, groups) if self.n_rows else 0
+        self.column_bytes, self.id_column_bytes = (
+            self._held(file, groups) if self.n_rows else (0, 0)
+        )
+        self.measure_ids()
 
-    def _column_bytes(self, file: Any, groups: list[Any]) -> int:
-        """The most that the decoder of a column holds: a dictionary and a page, in both forms."""
+    def _held(self, file: Any, groups: list[Any]) -> tuple[int, int]:
+        """By the decoder of any column of numbers, and by that of the ids, which may be long."""
         group = max(groups, key=lambda group: group.total_byte_size)
         if group.total_byte_size <= _USUAL_PAGE_BYTES:
-            return 4 * group.total_byte_size // len(self.choice.positions)
-        unread = {name for name, role in self.choice.others.values() if role.startswith(_UNREAD)}
-        chunks = (group.column(i) for i in range(group.num_columns))
-        chunk = max(
-            (chunk for chunk in chunks if chunk.path_in_schema not in unread),
-            key=lambda chunk: chunk.total_uncompressed_size,
-        )
+            return 4 * group.total_byte_size // len(self.choice.positions), 0
+        roles = dict(self.choice.others.values())
+        numbers, ids = [], 0
+        for chunk in map(group.column, range(group.num_columns)):
+            if (role := roles.get(chunk.path_in_schema, "")) == "id":
+                ids = self._column_bytes(file, chunk)
+            elif not role.startswith(_UNREAD):
+                numbers.append(chunk)
+        largest = max(numbers, key=lambda chunk: chunk.total_uncompressed_size)
+        return self._column_bytes(file, largest), ids
+
+    def _column_bytes(self, file: Any, chunk: Any) -> int:
+        """The most that the decoder of a column holds: a dictionary and a page, in both forms."""
         size = chunk.total_uncompressed_size
         dictionary = _page_bytes(file, chunk.dictionary_page_offset) or 0
         first = _page_bytes(file, chunk.data_page_offset) or size
@@ -83,7 +92,7 @@ class ParquetSource(ArrowSource):
     def decoder_bytes(self, columns: int) -> int:
         buffers = min(self.column_bytes, _buffer_bytes(self.location)) + _COLUMN_READER_BYTES
         columns += len(self._extras())
-        return columns * (self.column_bytes + buffers)
+        return columns * (self.column_bytes + buffers) + self.id_column_bytes
 
     def batches(self, part: Part, positions: list[int], rows: int) -> Iterator[Any]:
         with _opened(self.location, self.metadata) as (_, parquet):

@@ -13,13 +13,15 @@ from streampca.errors import DataError, StreamPCAError
 from streampca.location import redact
 from streampca.sources.base import Block, Source
 from streampca.sources.columns import Choice
+from streampca.sources.spelling import BadCell
 
 TEXT = np.dtypes.StringDType()
 # Columns are turned to rows a few at a time, so that the cache holds the lines being read.
 TILE_COLUMNS = 32
-ID_BYTES = 512
-# What Arrow's allocator keeps for a thread, beyond the buffers in use.
-ALLOCATOR_BYTES = 48 * 2**20
+MAX_ID_BYTES = 2**16
+_LEAST_ID_BYTES = 256
+# The limit is on the mean of so many ids, so that a few long ones among short ones pass.
+_ID_RUN = 64
 
 
 class TableSource(Source):
@@ -34,9 +36,30 @@ class TableSource(Source):
 
     @property
     def row_bytes(self) -> int:
-        ids = ID_BYTES if self.id_dtype == TEXT else 8 * (self.id_dtype is not None)
+        # Text ids are held by Arrow, by Python and by numpy.
+        ids = 3 * self.id_bytes if self.id_dtype == TEXT else 8 * (self.id_dtype is not None)
         weights = 8 * (self.choice.weights is not None)
         return self.features.count * self.dtype.itemsize + ids + weights
+
+    def allow_ids(self, lengths: Iterable[NDArray[Any]]) -> None:
+        """Set the room for text ids, from the lengths of stretches of them."""
+        means = (_run_totals(a).max() // min(len(a), _ID_RUN) for a in lengths if len(a))
+        self.id_bytes = int(np.clip(4 * max(means, default=0), _LEAST_ID_BYTES, MAX_ID_BYTES))
+
+    def check_ids(self, ids: NDArray[Any] | None) -> None:
+        """Memory was planned for the room that was set. Raises BadCell."""
+        if ids is None or ids.dtype != TEXT or not len(ids):
+            return
+        lengths = np.strings.str_len(ids)
+        if (over := _run_totals(lengths) > _ID_RUN * self.id_bytes).any():
+            start = _ID_RUN * int(over.argmax())
+            row = start + int(lengths[start : start + _ID_RUN].argmax())
+            remedy = "Move the longest to the top, use" if self.id_bytes < MAX_ID_BYTES else "Use"
+            reason = (
+                f"the id has {lengths[row]:,} characters, and this input's ids may average "
+                f"{self.id_bytes:,}. {remedy} shorter ids, or leave them out with --exclude."
+            )
+            raise BadCell(row, reason)
 
     def place(self, row: int, column: int | None = None) -> str:
         if column is None or self.features.names is not None:
@@ -53,6 +76,18 @@ class TableSource(Source):
     def refuse(self, row: int, position: int, reason: str) -> DataError:
         column = self.choice.name(position)
         return DataError(f"{self.name}, row {row}, column {column!r} (counting from 0): {reason}")
+
+
+def _run_totals(lengths: NDArray[Any]) -> NDArray[np.int64]:
+    return np.add.reduceat(lengths, np.arange(0, len(lengths), _ID_RUN), dtype=np.int64)
+
+
+def with_allocator(buffers: int, lasting: int = 0) -> int:
+    """Buffers in use, and the freed ones that Arrow's allocator keeps for a thread.
+
+    `lasting` buffers are mostly reused, so they leave less behind.
+    """
+    return buffers + lasting + min(48 * 2**20, 6 * 2**20 + buffers + lasting // 4)
 
 
 def float_dtype(narrow: Iterable[bool]) -> np.dtype[Any]:

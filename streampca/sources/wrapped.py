@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampca.sources.base import PART_BYTES, Block, Part, Source
-from streampca.state import storable
+from streampca.state import restored, storable
 
 _RECORD_BYTES = 2**21
 
@@ -26,6 +26,7 @@ class _Wrapper(Source):
         self.name, self.features, self.dtype = inner.name, inner.features, inner.dtype
         self.n_rows, self.location = inner.n_rows, inner.location
         self.id_dtype, self.id_name = inner.id_dtype, inner.id_name
+        self.id_bytes = inner.id_bytes
         self.scratch_bytes, self.self_contained = inner.scratch_bytes, inner.self_contained
 
     def place(self, row: int, column: int | None = None) -> str:
@@ -65,6 +66,7 @@ class Spooled(_Wrapper):
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (lives as long as self)
         weakref.finalize(self, self._file.close)
         row_bytes = stream.features.count * stream.dtype.itemsize
+        row_bytes += stream.id_bytes * (stream.id_dtype is not None)
         self._record_rows = max(1, _RECORD_BYTES // row_bytes)
         self._present = (True, False, False)
         self._ends = [0]
@@ -84,12 +86,12 @@ class Spooled(_Wrapper):
             data = io.BytesIO(os.pread(self._file.fileno(), stop - start, start))
             arrays: list[Any] = [np.load(data) if present else None for present in self._present]
             if arrays[1] is not None:
-                arrays[1] = arrays[1].astype(self.id_dtype)
+                arrays[1] = restored(arrays[1]).astype(self.id_dtype, copy=False)
             for first in range(0, len(arrays[0]), rows):
                 yield Block(*(None if a is None else a[first : first + rows] for a in arrays))
 
     def reader_bytes(self, rows: int) -> int:
-        return 4 * super().reader_bytes(self._record_rows)
+        return 4 * max(_RECORD_BYTES, super().reader_bytes(1))
 
     def _append(self, block: Block, part_rows: int) -> None:
         self._present = (True, block.ids is not None, block.weights is not None)

@@ -19,7 +19,7 @@ from streampca.store.objects import zarr_store
 from streampca.summaries.base import Array
 
 CHUNK_BYTES = 2**22
-_TEXT_BYTES = 64
+TEXT_BYTES = 64
 # Otherwise zarr leaves out a chunk of zeros, which then cannot be told from a lost one.
 _WRITE_EVERY_CHUNK: Any = {"write_empty_chunks": True}
 _EPOCH = "since 1970-01-01"
@@ -64,8 +64,8 @@ def reading(location: Location) -> Iterator[None]:
         ) from None
 
 
-def value_bytes(dtype: np.dtype[Any]) -> int:
-    return _TEXT_BYTES if dtype.kind in "OTU" else dtype.itemsize
+def value_bytes(dtype: np.dtype[Any], text_bytes: int = TEXT_BYTES) -> int:
+    return text_bytes if dtype.kind in "OTU" else dtype.itemsize
 
 
 def even_step(length: int, most: int) -> int:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from streampca.state import flatten, rebuild, storable
+from streampca.state import flatten, rebuild, restored, storable
 from streampca.store.disk import sync
 
 _LEAST_SECONDS_BETWEEN = 2.0
@@ -46,7 +46,7 @@ class Checkpoints:
         try:
             with self._path(stage).open("rb") as file, np.load(file, allow_pickle=False) as saved:
                 done, outline, _ = json.loads(saved[_OUTLINE].tobytes())
-                return done, rebuild(outline, saved.__getitem__, self._types)
+                return done, rebuild(outline, lambda name: restored(saved[name]), self._types)
         except _DAMAGED:
             return 0, None
 

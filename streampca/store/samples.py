@@ -28,10 +28,11 @@ class SampleArray:
     dims: tuple[str, ...] = ()
     attrs: Mapping[str, Any] = field(default_factory=dict)
     fill_value: Any = None
+    text_bytes: int = arrays.TEXT_BYTES
 
     @property
     def row_bytes(self) -> int:
-        return math.prod(self.row_shape) * arrays.value_bytes(np.dtype(self.dtype))
+        return math.prod(self.row_shape) * arrays.value_bytes(np.dtype(self.dtype), self.text_bytes)
 
 
 @dataclass(eq=False)

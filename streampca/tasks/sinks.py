@@ -15,7 +15,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from streampca.errors import OutputError
-from streampca.state import storable
+from streampca.state import restored, storable
 
 Batch = dict[str, Any]
 
@@ -48,7 +48,7 @@ class Spill:
         try:
             with Path(self.path).open("rb") as file:
                 while remaining:
-                    batch = {name: np.load(file, allow_pickle=False) for name in self.names}
+                    batch = {name: restored(np.load(file)) for name in self.names}
                     remaining -= len(batch["scores"])
                     yield batch
         except (FileNotFoundError, EOFError, ValueError):

@@ -6,6 +6,7 @@ import sys
 
 import h5py
 import numpy as np
+import polars as pl
 import pytest
 
 from tests.cli.process import streampca
@@ -76,3 +77,16 @@ def test_the_peak_is_within_the_plan(tmp_path, shape, dtype, options):
     line = f"fit rows.h5 -o out.zarr {options}"
     plan = json.loads(streampca(*line.split(), "--dry-run", "--json", cwd=tmp_path).stdout)
     assert command_peak(line, tmp_path) < plan["peak_memory_bytes"] <= plan["memory_budget_bytes"]
+
+
+def test_long_ids_stay_within_the_cap(tmp_path):
+    ids = [str(i).ljust(2600 if i > 10_000 else 8, "x") for i in range(30_000)]
+    pl.DataFrame({"id": ids, "x": np.arange(30_000.0)}).write_parquet(tmp_path / "t.parquet")
+    for line in ("fit t.parquet --id-column id -o a --memory 300MB", "export a -o a.parquet"):
+        assert command_peak(line, tmp_path) < 300e6
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_a_small_table_needs_little(tmp_path, rng, kind):
+    getattr(pl.DataFrame(rng.random((5000, 8))), f"write_{kind}")(tmp_path / "t")
+    assert command_peak("fit t -o a --memory 200MB", tmp_path) < 200e6
