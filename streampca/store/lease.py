@@ -44,9 +44,12 @@ class Lease:
         self._heart.start()
         self.confirm()
 
+    def is_held(self) -> bool:
+        return self._objects.read(self._claim) is not None
+
     def confirm(self) -> None:
         asked_at = time.time()
-        if self._objects.read(self._claim) is None:
+        if not self.is_held():
             raise OutputError(
                 f"Another job took over {self._objects.root.name} while this one was stalled, or "
                 "the output was removed. Run the job again once nothing else is writing there."

@@ -140,7 +140,7 @@ class RemoteDestination(Destination):
         # If the server is out of reach, the lease lapses and the next job clears up.
         with suppress(OutputError):
             try:
-                if not keep_staged:
+                if not (keep_staged and self._lease.is_held()):
                     keys = self._objects.sizes(self._own_jobs)
                     self._objects.remove(self._own_jobs + key for key in keys)
             finally:

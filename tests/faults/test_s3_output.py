@@ -63,6 +63,7 @@ def test_a_stalled_job_loses_the_output_and_cannot_harm_it(bucket, jobs, expecte
         run([*jobs["transform"], "-o", url, "--scratch", tmp_path / "second"])
     assert job.wait().status == 1
     assert "Another job took over" in job.errors
+    assert files_of(url).keys() == content(url).keys()
     assert content(url) == expected(jobs["transform"])
 
 

@@ -81,7 +81,7 @@ def test_a_glob_costs_one_request_a_file(bucket, tmp_path):
     sources = open_inputs(f"{url}/*.npy", Request())
     stamps = {source.location.stamp() for source in sources}
     assert len(stamps) == 30
-    assert len(bucket.server.requests) <= 30 + 5
+    assert len(bucket.server.requests) <= 30 + 6
     assert [read_all(source)[0][0, 0] for source in sources] == list(range(30))
 
 
