@@ -48,6 +48,11 @@ class Model:
     method: str
     settings: Options
 
+    def __post_init__(self) -> None:
+        # A model outlives the cluster that fitted it, and a client cannot be pickled.
+        if self.settings.scheduler is not None:
+            object.__setattr__(self, "settings", replace(self.settings, scheduler=None))
+
     def __repr__(self) -> str:
         return (
             f"<streampca model {self.id}: {self.n_components:,} components of "
