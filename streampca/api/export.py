@@ -76,13 +76,12 @@ class _Table:
     def _batch(self, rows: slice) -> Any:
         arrow = _arrow()
         ids = np.arange(rows.start, rows.stop) if self._ids is None else self._ids[rows]
-        if ids.dtype.kind in "OTU":
-            first = arrow.array(ids.astype(object), arrow.string())
-        else:
-            first = arrow.array(ids, from_pandas=True)
+        # Arrow's own allocator would keep freed pages for each reading thread.
+        array = partial(arrow.array, from_pandas=True, memory_pool=arrow.system_memory_pool())
+        first = array(ids.astype(object), arrow.string()) if ids.dtype.kind in "OTU" else array(ids)
         numbers = [*self.scores[rows].T, *(view[rows] for view in self._diagnostics.values())]
         # from_pandas turns a dropped row's NaN into null.
-        columns = [first, *(arrow.array(values, from_pandas=True) for values in numbers)]
+        columns = [first, *map(array, numbers)]
         return arrow.record_batch(
             [*columns, arrow.repeat(self.scores.model_id, len(ids))], names=self._names
         )
@@ -111,6 +110,7 @@ def _write_parquet(table: _Table, file: IO[bytes]) -> None:
         table.schema,
         use_dictionary=[*few_valued, names[-1]],
         write_statistics=[names[0], names[-1]],
+        memory_pool=_arrow().system_memory_pool(),
     ) as writer:
         for group in _row_groups(table.chunks()):
             writer.write_table(_arrow().Table.from_batches(group))
