@@ -42,8 +42,8 @@ class Empty(NamedTuple):
 class Idle:
     """Work that costs nothing but the size of its state."""
 
-    def __init__(self, state: Any = 0) -> None:
-        self.state = state
+    def __init__(self, features: int) -> None:
+        self.state = summary_of(features) if features else 0
 
     def start(self) -> Any:
         return self.state
@@ -58,6 +58,13 @@ class Idle:
         if earlier:
             earlier.merge(later)
         return earlier
+
+
+def summary_of(features: int) -> CovarianceSummary:
+    summary = CovarianceSummary.empty(features, "float32")
+    summary.add(np.random.default_rng(0).random((100, features), np.float32), None)
+    summary.settle()
+    return summary
 
 
 def cluster(workers: int) -> LocalCluster:
@@ -78,15 +85,16 @@ def cpu_seconds() -> np.ndarray:
 
 
 def bytes_sent(client: Client) -> int:
-    totals = client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total)
-    return sum(totals.values())
+    """On the wire, from worker to worker."""
+    logs = client.run(lambda dask_worker: list(dask_worker.transfer_outgoing_log))
+    return sum(transfer["compressed"] for log in logs.values() for transfer in log)
 
 
-def idle_fold(client: Client, state: Any, count: int) -> tuple[np.ndarray, float]:
+def idle_fold(client: Client, features: int, count: int) -> tuple[np.ndarray, float]:
     """The CPU seconds, and the bytes sent by workers, for each task with its merge."""
     runner, tasks = ClusterRunner(client), [Empty()] * count
     before, sent = cpu_seconds(), bytes_sent(client)
-    runner.fold(Idle(state), tasks, None, workers=1, tick=int, milestone=lambda *_: None)
+    runner.fold(Idle(features), tasks, None, workers=1, tick=int, milestone=lambda *_: None)
     return (cpu_seconds() - before) / count, (bytes_sent(client) - sent) / count
 
 
@@ -146,17 +154,14 @@ def main() -> None:
         with cluster(2) as two, Client(two, set_as_default=False) as client:
             times["2 workers"] = timed(partial(fit, scheduler=client), given.repeats)
             (steering, working), _ = idle_fold(client, 0, EMPTY_TASKS)
-            summary = CovarianceSummary.empty(given.features, "float32")
-            summary.add(np.eye(given.features, dtype=np.float32), None)
-            summary.settle()
-            (_, merging), moved = idle_fold(client, summary, 64)
+            (_, merging), moved = idle_fold(client, given.features, 64)
 
     print(f"fit and scores of {given.rows:,} × {given.features:,} float32, k={COMPONENTS}")
     for name, (wall, cpu) in times.items():
         print(f"  {name}: {wall:.2f} s, {cpu:.2f} s of CPU")
     print("CPU for an empty task and its merge")
     print(f"  client and scheduler: {1e3 * steering:.1f} ms; workers: {1e3 * working:.1f} ms")
-    print(f"A summary of {len(pickle.dumps(summary)) / 1e6:.2f} MB")
+    print(f"A summary of {len(pickle.dumps(summary_of(given.features))) / 1e6:.2f} MB")
     print(f"  each merge: {moved / 1e6:.2f} MB moved, {1e3 * merging:.0f} ms of the workers' CPU")
     project(given.features, times["1 worker"][0] / given.rows, steering, merging)
 

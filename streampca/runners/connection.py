@@ -11,7 +11,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import dask
 from distributed import Client, LocalCluster
 
 from streampca.errors import ClusterError, UsageError
@@ -23,6 +22,8 @@ WAIT_SECONDS = 60.0
 QUEUE_SECONDS = 3600.0
 _POLL_SECONDS = 0.1
 _LOOPBACK = "127.0.0.1"
+# A terminal sends Ctrl-C to the workers too. The client stops them, without their tracebacks.
+_IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
 
 
 def connect(scheduler: Any, local_workers: int, opened: ExitStack) -> Client:
@@ -49,17 +50,15 @@ def connect(scheduler: Any, local_workers: int, opened: ExitStack) -> Client:
 
 
 def _local_cluster(workers: int) -> LocalCluster:
-    # Dask's own threshold makes malloc hand back, and fault in again, every block's buffers.
-    untrimmed = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
-    with dask.config.set(untrimmed):
-        return LocalCluster(
-            n_workers=workers,
-            threads_per_worker=1,
-            host=_LOOPBACK,
-            dashboard_address=None,
-            silence_logs=logging.CRITICAL + 1,
-            scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0", "allowed_failures": 10},
-        )
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        host=_LOOPBACK,
+        dashboard_address=None,
+        preload=[_IGNORE_CTRL_C],
+        silence_logs=logging.CRITICAL + 1,
+        scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0", "allowed_failures": 10},
+    )
 
 
 def _address(given: str) -> str:

@@ -18,7 +18,7 @@ class Feed(NamedTuple):
     moving chunks.
     """
 
-    chunks: list[Hashable]
+    chunks: list[Any]
     nodes: dict[Hashable, Any]
     kept: list[Hashable]
     spent: list[Hashable]

@@ -153,8 +153,9 @@ class Folding:
     def _finish(self, node: _Node, tick: Tick) -> None:
         node.done = True
         failed = node.future.status in ("error", "cancelled") or node.future.type is Failure
-        if node.stop - node.start == 1 and self._running.pop(node.start, None) and not failed:
-            tick(self._tasks[node.start].rows)
+        if node.stop - node.start == 1:
+            del self._running[node.start]
+            tick(0 if failed else self._tasks[node.start].rows)
         if failed and (self._failed is None or node.stop < self._failed.stop):
             self._failed = node
         else:

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import copy
+import ctypes
+import os
 import pickle
+import platform
 import threading
 import traceback
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.metadata import version
@@ -22,6 +26,11 @@ from streampca.runners.access import Access
 from streampca.runners.machine import this_process
 from streampca.runners.parcel import Parcel, delivered, unpack
 from streampca.runners.threads import blas_threads
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_USUAL_MMAP_BYTES = 2**17
+# As far as glibc's own thresholds rise, where nothing pins them.
+_REUSED_BYTES = 2**25
 
 
 class Offer(NamedTuple):
@@ -106,7 +115,7 @@ def _guarded(parcel: Parcel, make_state: Callable[[Callable[[int], None]], Any])
     with _gates_lock:
         gate = _gates.setdefault(parcel.token, threading.Semaphore(parcel.slots))
     try:
-        with gate, blas_threads(parcel.blas_threads):
+        with gate, blas_threads(parcel.blas_threads), _reusing_buffers():
             tick(0)
             if worker.address not in parcel.admitted:
                 parcel.access.check(worker.address)
@@ -121,6 +130,23 @@ def _guarded(parcel: Parcel, make_state: Callable[[Callable[[int], None]], Any])
     finally:
         # A traceback may keep this frame alive.
         del gate
+
+
+@contextmanager
+def _reusing_buffers() -> Iterator[None]:
+    """A nanny pins malloc's thresholds so low that every block's pages are faulted in anew."""
+    pinned = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
+    if not pinned.isdigit() or platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(_M_MMAP_THRESHOLD, _REUSED_BYTES)
+    mallopt(_M_TRIM_THRESHOLD, 2 * _REUSED_BYTES)
+    try:
+        yield
+    finally:
+        mallopt(_M_MMAP_THRESHOLD, int(os.environ.get("MALLOC_MMAP_THRESHOLD_", _USUAL_MMAP_BYTES)))
+        mallopt(_M_TRIM_THRESHOLD, int(pinned))
 
 
 def _sendable(error: Exception, worker: str) -> Exception:

@@ -182,7 +182,7 @@ class ChunkGraph:
         parked.file.write(parked.offset, np.ascontiguousarray(value).reshape(-1))
         return parked
 
-    def _on_cluster(self, key: Hashable, summary: Callable[[Any], Any]) -> Any:
+    def _on_cluster(self, key: Any, summary: Callable[[Any], Any]) -> Any:
         from dask.task_spec import Task, TaskRef
 
         wanted = f"streampca_chunk-{dask.base.tokenize(key, id(summary))}"

@@ -104,6 +104,18 @@ def test_a_late_worker_with_a_disk_of_its_own_is_refused(loopback, client, tmp_p
             loopback.remove(late)
 
 
+def test_a_worker_without_streampca_is_refused(loopback, client, tmp_path):
+    (tmp_path / "streampca.py").write_text("raise ModuleNotFoundError('No streampca here')")
+    bare = loopback.add_worker(cwd=tmp_path)
+    try:
+        loopback.restore()
+        address = loopback.addresses()[bare]
+        with pytest.raises(ClusterError, match=f"{address} cannot run streampca"):
+            ClusterRunner(client)
+    finally:
+        loopback.remove(bare)
+
+
 def test_an_unreachable_scheduler_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(connection, "CONNECT_SECONDS", 0.3)
     with socket.socket() as closed:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import subprocess
 import sys
 from collections import Counter
@@ -57,6 +58,7 @@ def check_fit(model, rows):
 def test_fit_update_transform_and_reconstruct(client, rows, path, tmp_path):
     model = streampca.fit(path, "all", tmp_path / "fit.zarr", scheduler=client)
     check_fit(model, rows)
+    assert pickle.loads(pickle.dumps(model)).id == model.id
     scored = streampca.transform(
         model, path, tmp_path / "int16.zarr", scheduler=client, scores_dtype="int16"
     )
