@@ -65,12 +65,13 @@ def uncentred_gram(trial: Trial) -> Any:
 def incremental(trial: Trial, package: str) -> Any:
     data, k = trial.case.data, trial.case.k
     model = _decomposition(package).IncrementalPCA(k, copy=False)
+    # The fastest batch sizes of those tried at 32, 768 and 30,000 features.
     if package != "sklearn":
-        size = max(data.rows_in(2**24), 4 * data.features)
+        size = max(data.rows_in(2**24), 30 * data.features)
     elif data.features > data.rows:
         size = 8 * k
     else:
-        size = max(data.rows_in(2**22), 20 * data.features)
+        size = max(data.rows_in(2**21), 20 * data.features)
     with trial.clock():
         for number, batch in enumerate(trial.batches(size)):
             # intelex learns the width while it checks the first batch.

@@ -71,7 +71,7 @@ class Trial:
         rows = self.open()
         chunk = (getattr(rows, "shards", None) or getattr(rows, "chunks", None) or (1,))[0]
         size = chunk * -(-size // chunk)
-        buffer = np.empty((size, rows.shape[1]), rows.dtype)
+        buffer = np.empty((min(size, rows.shape[0]), rows.shape[1]), rows.dtype)
         for start in range(0, rows.shape[0], size):
             stop = min(start + size, rows.shape[0])
             if hasattr(rows, "read_direct"):
