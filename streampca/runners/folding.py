@@ -83,6 +83,9 @@ class Folding:
                 continue
             if self._failed and min(self._running, default=math.inf) > self._failed.start:
                 self._fetch(self._failed)
+                # It did not raise, so the task ran again after its worker died, and succeeded.
+                self._drop(self._failed)
+                self._failed = None
             while (prefix := self._prefix) is None or (prefix.done and not self._failed):
                 if prefix is not None and prefix.stop == len(self._tasks):
                     return self._conclude(prefix, milestone)
@@ -153,7 +156,7 @@ class Folding:
     def _finish(self, node: _Node, tick: Tick) -> None:
         node.done = True
         failed = node.future.status in ("error", "cancelled") or node.future.type is Failure
-        if node.stop - node.start == 1:
+        if node.stop - node.start == 1 and node.start in self._running:
             del self._running[node.start]
             tick(0 if failed else self._tasks[node.start].rows)
         if failed and (self._failed is None or node.stop < self._failed.stop):
@@ -191,7 +194,7 @@ class Folding:
         return self._hold(0, stop, future)
 
     def _fetch(self, node: _Node) -> Any:
-        if node.future.status == "error" and node.future.type is None:
+        if node.future.status == "error":
             self._blame_graph(node)
         state = node.future.result()
         if isinstance(state, Failure):
