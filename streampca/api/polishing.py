@@ -42,7 +42,7 @@ def polished(
     plain = not (options.diagnostics or errors_need_residuals(finisher.draft(sketch.head(count))))
     if plain and options.scores and job.destination is not None:
         sink = SpillSink(job.destination.scratch)
-    polish = Polish(sketch, dtype, finisher.varying, method.krylov_blocks)
+    polish = Polish(sketch, dtype, finisher.varying, finisher.summary.n_rows, method.krylov_blocks)
     del sketch
 
     for written in _reads(job, stack, finisher, method, polish, sink):
@@ -84,7 +84,7 @@ def iterated(job: Job, stack: Stack, finisher: Finisher, method: Method) -> Mode
     ):
         return None
     start = random_start(summary.rank, finisher.varying, total, dtype)
-    polish = Polish(start, dtype, finisher.varying, method.krylov_blocks)
+    polish = Polish(start, dtype, finisher.varying, finisher.summary.n_rows, method.krylov_blocks)
     del start
     least = _LEAST_EPSILONS * np.finfo(dtype).eps * total
     for number, _ in enumerate(_reads(job, stack, finisher, method, polish, None)):
@@ -143,8 +143,8 @@ def _is_accurate(job: Job, polish: Polish, count: int) -> bool:
     error, tolerance = float(polish.relative_error(count).max()), job.options.tolerance
     if error > tolerance and job.passes >= job.options.max_passes:
         raise DataError(
-            f"After {job.passes} passes the variances may still be off by {error:.2g}, more "
+            f"After {job.passes} passes the variances may still be off by {error:.3g}, more "
             f"than the tolerance of {tolerance:g}. Raise --max-passes or --tolerance, "
-            "or pass --method covariance."
+            "or give an exact method more --memory."
         )
     return error <= tolerance

@@ -176,7 +176,7 @@ class _Choice:
         if count is None or fills or self.needs.sketch_first or self.precision == "qr":
             return polished
         # A sketch makes every block dense, which can cost more than many sparse reads.
-        rank = count + PROBES
+        rank = max(2 * count, count + PROBES)
         reason = f"rank {rank:,} by repeated sparse reads, as {why}"
         first = self._method("svd", reason, rank, demands.columns(self.d, density), 0)
         iterated = replace(self._polished(first, rank, _ITERATING_READS), iterates=True)

@@ -88,17 +88,19 @@ def graded_root(matrix: Array) -> Array:
     return np.ascontiguousarray(vectors.T[::-1])
 
 
-def graded_eigh(matrix: Array) -> tuple[Array, Array]:
+def graded_eigh(matrix: Array, *, vectors: bool = True) -> tuple[Array, Array]:
     """Falling eigenvalues and eigenvector rows, keeping small values beside very large ones."""
     diagonal = np.diagonal(matrix)
     if diagonal.min() > 1e-9 * diagonal.max():
-        values, vectors = np.linalg.eigh(matrix)
-        return np.maximum(values[::-1], 0), vectors.T[::-1]
+        values, axes = (
+            np.linalg.eigh(matrix) if vectors else (np.linalg.eigvalsh(matrix), matrix[:0])
+        )
+        return np.maximum(values[::-1], 0), axes.T[::-1]
     from scipy.linalg.lapack import dpstrf
 
     # Pivoting takes the large directions first, so rounding noise in null ones cannot reach them.
     triangle, pivots, rank, _ = dpstrf(matrix, tol=0.0)
     root = np.zeros_like(matrix)
     root[:rank, pivots - 1] = np.triu(triangle)[:rank]
-    _, singular, vectors = np.linalg.svd(root)
-    return singular**2, vectors
+    _, singular, axes = np.linalg.svd(root)
+    return singular**2, axes

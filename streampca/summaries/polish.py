@@ -85,8 +85,11 @@ def random_start(rank: int, varying: Array, total: float, dtype: np.dtype) -> Sp
 class Polish:
     """Multiply `directions` by the scatter, `absorb` the product, and `advance` until content."""
 
-    def __init__(self, sketch: Spectrum, dtype: np.dtype, varying: Array, blocks: int) -> None:
+    def __init__(
+        self, sketch: Spectrum, dtype: np.dtype, varying: Array, n_rows: int, blocks: int
+    ) -> None:
         """`varying` marks the columns that can have variance; `blocks` of directions are held."""
+        self._n_rows = n_rows
         self._rank, self._dimension = len(sketch.values), int(varying.sum())
         first = np.empty((self._rank + PROBES, len(varying)), dtype)
         first[: self._rank] = sketch.vectors
@@ -99,6 +102,9 @@ class Polish:
         self._total, self._total_rounding = sketch.total, sketch.total_rounding
         self._rounding = sketch.rounding
         self._advanced = False
+        # A sketch that knew nothing is as random as the probes, and many are luckier than few.
+        self._least_overlap = _UNLUCKY * PROBES if sketch.values.any() else len(first) / 2
+        self._lowest = math.inf
         self._upper = sketch.values + sketch.truncation
         # Outside the sketch's own directions lies only what it dropped.
         self._outside = float(sketch.truncation.max(initial=0))
@@ -120,6 +126,10 @@ class Polish:
         self._krylov.absorb(product)
         if self._krylov.steps == 1:
             self._outside = min(self._outside, self._probed_norm())
+        else:
+            # Kept from step to step, since a restart discards the lowest Ritz pairs.
+            reach = float(np.linalg.norm(self._krylov.residuals, axis=0).max())
+            self._lowest = max(min(self._lowest, self._krylov.values[-1] - reach), 0.0)
 
     def advance(self) -> bool:
         self._advanced = True
@@ -166,13 +176,15 @@ class Polish:
         return recombine((axes[:, kept] / np.sqrt(values[kept])).T, image)
 
     def _tighten(self, locked: int, outside: float) -> None:
+        if outside >= self._upper[0]:
+            return
         residuals = self._krylov.residuals[:, :locked]
         padded = np.full(max(len(residuals), self._rank - locked), outside)
         bound = np.diag(np.concatenate([self._krylov.values[:locked], padded]))
         bound[locked : locked + len(residuals), :locked] = residuals
         bound[:locked, locked : locked + len(residuals)] = residuals.T
         # Further copies of β follow, as many as the space outside has dimensions.
-        upper = np.maximum(graded_eigh(bound)[0][: self._rank], outside)
+        upper = np.maximum(graded_eigh(bound, vectors=False)[0][: self._rank], outside)
         self._upper = np.minimum(self._upper, upper)
 
     def _probed_norm(self) -> float:
@@ -192,8 +204,9 @@ class Polish:
         This is the Chebyshev bound of Kuczyński and Woźniakowski, for the spectrum that remains
         once the leading Ritz vectors are set aside.
         """
-        values = self._krylov.values
-        dilution = math.sqrt(max(self._dimension / (_UNLUCKY * PROBES), 1))
-        growth = math.cosh(math.acosh(dilution) / (2 * self._krylov.steps - 1)) ** 2
-        lowest = max(values[-1] - float(np.linalg.norm(self._krylov.residuals, axis=0).max()), 0)
-        return float(lowest + (values[locked] - lowest) * growth)
+        steps, growth = self._krylov.steps, math.inf
+        # One product leaves only the span of the rows, which may be far smaller than the space.
+        for dimension, degree in ((self._dimension, 2 * steps - 1), (self._n_rows, 2 * steps - 2)):
+            dilution = math.sqrt(max(dimension / self._least_overlap, 1))
+            growth = min(growth, math.cosh(math.acosh(dilution) / degree) ** 2)
+        return float(self._lowest + (self._krylov.values[locked] - self._lowest) * growth)

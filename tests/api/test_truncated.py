@@ -91,7 +91,7 @@ def test_probes_find_a_top_direction_that_the_summary_missed_altogether(rng):
         summary.add(block)
     summary.settle()
     top = np.var(rows[300:] @ (rows[-1] / np.linalg.norm(rows[-1]))) * 30_000
-    polish = Polish(summary.spectrum(view, None), np.dtype("f8"), np.ones(900, bool), 4)
+    polish = Polish(summary.spectrum(view, None), np.dtype("f8"), np.ones(900, bool), len(rows), 4)
     ones = np.ones(900)
     projector = Projector.onto(polish.directions, summary.moments.mean, ones, ones, np.dtype("f8"))
     image = Image(product=np.zeros(polish.directions.shape))
