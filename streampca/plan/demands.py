@@ -46,7 +46,7 @@ def covariance(d: int, count: int, precision: Precision, *, imputes: bool) -> De
         working=width * d * d + recentring + min(_PANELS, 2 * matrix + 4096 * d),
         per_row=d * (width + 18 * imputes),
         afterwards=state + max(solving, recentring) + model_bytes(d, count),
-        best_rows=_CACHED_VALUES // d if d <= 128 else max(2048, min(8 * d, 8192)),
+        best_rows=max(3 * _CACHED_VALUES // d, 2048, min(4 * d, 8192)),
         good_rows=2048,
         least_task_rows=4096,
         operations_per_row=d * d * width / 4,

@@ -21,11 +21,11 @@ from weakref import WeakValueDictionary
 import psutil
 from distributed import Reschedule, get_worker
 
+from streampca.blas import blas_threads
 from streampca.errors import ClusterError, StreamPCAError
 from streampca.runners.access import Access
 from streampca.runners.machine import this_process
 from streampca.runners.parcel import Parcel, delivered, unpack
-from streampca.runners.threads import blas_threads
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _USUAL_MMAP_BYTES = 2**17

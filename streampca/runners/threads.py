@@ -8,51 +8,13 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cache
 from itertools import islice
 from typing import Any
 
-from threadpoolctl import ThreadpoolController
-
+from streampca.blas import blas_threads
 from streampca.location import Location
 from streampca.runners.base import Capacity, Milestone, State, Tick, Work
 from streampca.runners.machine import return_freed_memory
-
-
-class _BlasLimit:
-    """BLAS has one thread count for the process, so the last job to leave restores it."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._limiters: list[Any] = []
-        self._users = 0
-
-    @contextmanager
-    def __call__(self, threads: int) -> Iterator[None]:
-        with self._lock:
-            libraries = _blas_libraries()
-            threads = min(
-                [threads, *(library.num_threads for library in libraries.lib_controllers)]
-            )
-            self._limiters.append(libraries.limit(limits=threads))
-            self._users += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if not self._users:
-                    self._limiters[0].restore_original_limits()
-                    self._limiters.clear()
-
-
-@cache
-def _blas_libraries() -> ThreadpoolController:
-    # Looking takes milliseconds, and numpy's BLAS, which does the work, is loaded by now.
-    return ThreadpoolController().select(user_api="blas")
-
-
-blas_threads = _BlasLimit()
 
 
 @dataclass(frozen=True)

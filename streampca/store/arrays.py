@@ -15,6 +15,7 @@ from zarr.storage import LocalStore, WrapperStore
 
 from streampca.errors import DataError, StreamPCAError
 from streampca.location import Location
+from streampca.store.chunk_files import is_plain, write_chunk
 from streampca.store.objects import zarr_store
 from streampca.summaries.base import Array
 
@@ -133,16 +134,20 @@ def is_whole(array: Any) -> bool:
     return sync(count()) >= array.nchunks
 
 
-def put(array: Any, start: int, values: Array) -> None:
-    """Write whole chunks, a row of them at a time so that zarr's copies stay small."""
-    if values.dtype.kind == "M":
-        values = values.astype(f"M8[{_time_unit(values.dtype)}]").view(np.int64)
-    elif values.dtype.kind in "OU":
-        values = values.astype(np.dtypes.StringDType())
-    step = array.chunks[0]
-    for first in range(0, len(values), step):
-        slab = values[first : first + step]
-        array[start + first : start + first + len(slab)] = slab
+def put(array: Any, start: int, *pieces: Array) -> None:
+    """Write whole chunks from consecutive pieces, a row of chunks at a time."""
+    if pieces[0].dtype.kind == "M":
+        unit = f"M8[{_time_unit(pieces[0].dtype)}]"
+        pieces = tuple(piece.astype(unit).view(np.int64) for piece in pieces)
+    step, count = array.chunks[0], sum(map(len, pieces))
+    if count > step:
+        values = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        for first in range(0, count, step):
+            put(array, start + first, values[first : first + step])
+    elif count and is_plain(array):
+        write_chunk(array, start // step, pieces)
+    elif count:
+        array[start : start + count] = np.concatenate(pieces, dtype=array.dtype, casting="unsafe")
 
 
 def write(

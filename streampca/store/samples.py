@@ -119,6 +119,4 @@ class SampleWriter:
 
     def _write(self, fragment: Fragment) -> None:
         for name, array in self._arrays.items():
-            pieces = [batch[name] for batch in fragment.batches]
-            values = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
-            arrays.put(array, fragment.start, values)
+            arrays.put(array, fragment.start, *(batch[name] for batch in fragment.batches))

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
+
 import numpy as np
 
+from streampca.blas import blas_threads
 from streampca.stopping import killable
 from streampca.summaries.base import Array
 from streampca.summaries.krylov import Krylov
@@ -12,6 +15,7 @@ from streampca.summaries.spectrum import EPSILON
 
 # Up to here a full decomposition costs less than importing scipy.
 _SMALL = 1200
+_THREADED = 500
 _EXTRA_DIRECTIONS = 16
 _BLOCKS_HELD = 6
 
@@ -27,7 +31,9 @@ def leading_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
     """Falling eigenvalues and eigenvector rows. The matrix may be overwritten."""
     size = len(matrix)
     if size <= _SMALL or count == 0:
-        values, vectors = np.linalg.eigh(matrix if count else matrix[:0, :0])
+        # Woken threads go on spinning for a tenth of a second, which costs more than they save.
+        with blas_threads(1) if size <= _THREADED else nullcontext():
+            values, vectors = np.linalg.eigh(matrix if count else matrix[:0, :0])
         return values[::-1][:count], vectors.T[::-1][:count].reshape(count, size)
     if count <= size // 16 and (found := _iterate(matrix, count)):
         return found
