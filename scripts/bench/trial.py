@@ -54,6 +54,9 @@ class Trial:
             import_module(module)
         if self.case.in_memory:
             self._held = np.array(self.open()[:])
+        if not self.case.with_imports:
+            # A BLAS that has just been loaded spins its threads, which would slow any contender.
+            time.sleep(0.25)
         start = self.launched if self.case.with_imports and loads else time.monotonic()
         yield
         self.result.seconds = time.monotonic() - start

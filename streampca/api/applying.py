@@ -11,8 +11,8 @@ import numpy as np
 from streampca.api.call import Call
 from streampca.api.job import Job
 from streampca.api.lazy import is_dask_array, map_rows
+from streampca.api.opening import open_stack
 from streampca.api.scores import scores_layout, screen_for
-from streampca.api.stack import open_stack
 from streampca.errors import DataError
 from streampca.model.model import Model
 from streampca.model.scoring import (

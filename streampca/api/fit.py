@@ -17,10 +17,11 @@ from streampca.api.call import Call, Output
 from streampca.api.fitted import FittedModel, Unstored
 from streampca.api.job import Job
 from streampca.api.learn import Learned, learn, learn_in_one_read, needs_columns_first, plan_method
+from streampca.api.opening import open_stack
 from streampca.api.outcome import Outcome
 from streampca.api.planning import plan_fit
 from streampca.api.scores import write_scores
-from streampca.api.stack import Stack, open_stack
+from streampca.api.stack import Stack
 from streampca.errors import DataError, UsageError
 from streampca.model.choice import check_count, fixed_count, too_coarse
 from streampca.model.encoding import SCALED_DTYPES

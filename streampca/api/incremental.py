@@ -11,8 +11,9 @@ import numpy as np
 from streampca.api.batch_summary import add_truncating, affordable_rows, new_summary
 from streampca.api.fitted import FittedModel, Unstored
 from streampca.api.learn import TOO_LARGE, one_read_summary
+from streampca.api.opening import open_stack
 from streampca.api.resolve import model_without_rows
-from streampca.api.stack import Stack, open_stack
+from streampca.api.stack import Stack
 from streampca.errors import DataError, UsageError
 from streampca.model.choice import check_count, fixed_count
 from streampca.model.finish import Finisher, Recipe

@@ -7,7 +7,7 @@ from typing import Any
 
 from streampca.api.call import Call
 from streampca.api.fitted import FittedModel
-from streampca.api.stack import open_stack
+from streampca.api.opening import open_stack
 from streampca.location import Location
 from streampca.store.read import Store, root_attribute
 

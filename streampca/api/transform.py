@@ -13,10 +13,10 @@ from streampca.api.cutting import cut
 from streampca.api.fitted import FittedModel, load
 from streampca.api.job import Job
 from streampca.api.moving import moved_stack
+from streampca.api.opening import open_stack
 from streampca.api.outcome import Outcome
 from streampca.api.planning import plan_frozen
 from streampca.api.scores import scores_bytes, scores_layout, write_scores
-from streampca.api.stack import open_stack
 from streampca.model.scoring import product_dtype
 
 

@@ -15,11 +15,12 @@ from streampca.api.fit import conclude
 from streampca.api.fitted import FittedModel, load
 from streampca.api.job import Job
 from streampca.api.learn import Learned, absent_of, finer, plan_method, read_summary
+from streampca.api.opening import open_stack
 from streampca.api.outcome import Outcome
 from streampca.api.planning import plan_fit
 from streampca.api.repeats import repeated_inputs
 from streampca.api.resolve import model_without_rows
-from streampca.api.stack import Stack, open_stack
+from streampca.api.stack import Stack
 from streampca.model.drift import Spread, cosines
 from streampca.model.finish import Finisher, Recipe
 from streampca.model.model import Model

@@ -10,7 +10,7 @@ import zipfile
 from collections.abc import Iterator
 from typing import Any
 
-from streampca.errors import DataError
+from streampca.errors import DataError, require
 from streampca.sources.arrow_values import pa
 from streampca.sources.csv_cells import last_record_end
 from streampca.sources.listing import matrix_market
@@ -56,6 +56,11 @@ class Resumed(io.RawIOBase):
         taken, self.head = self.head[:size], self.head[size:]
         return bytes(taken)
 
+    def readinto(self, buffer: Any, /) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
 
 def read_fully(stream: Any, size: int) -> bytes:
     """Fewer than `size` bytes only at the end, even from a pipe."""
@@ -79,6 +84,9 @@ def decompressed(file: Any, name: str, *, seekable: bool) -> tuple[Any, str | No
             raise _unknown(name, "it is a workbook, or an archive of several files")
         return archive.open(members[0]), codec
     stream = Resumed(magic, file)
+    if codec == "gzip":
+        # Inflating is the one step that cannot be shared out, and ISA-L is the quickest at it.
+        return require("isal.igzip", "tables", f"Reading {name}").IGzipFile(fileobj=stream), codec
     if codec == "xz":
         return lzma.LZMAFile(stream), codec  # type: ignore[arg-type]
     return (pa.CompressedInputStream(stream, codec) if codec else stream), codec

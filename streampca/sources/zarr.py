@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -113,7 +114,8 @@ def _source(array: Any, path: str, holder: Any, store: str, request: Request) ->
     is_local = isinstance(holder, Location) and not holder.is_remote and not is_zip(holder)
     is_large = array.size > _TENSORSTORE_CHUNKS * chunk_size or array.nbytes > _TENSORSTORE_BYTES
     is_one_of_many = request.expected is not None and not request.frozen
-    is_worthwhile = is_local and array.dtype.isnative and (is_large or is_one_of_many)
+    pays = is_large or is_one_of_many or "tensorstore" in sys.modules
+    is_worthwhile = is_local and array.dtype.isnative and pays
     if is_worthwhile:
         import_module("tensorstore")  # Now, so that the plan sees the memory that it takes.
     storage = ZarrStorage(

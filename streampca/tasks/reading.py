@@ -114,9 +114,10 @@ class TaskReader:
             whole = count <= reading.block_rows or self._stays_sparse(rows.values)
             yield from [rows] if whole else _cut(rows, reading.block_rows)
             row += count
-        if (counted and row != piece.rows) or piece.digest not in (None, fingerprint.digest()):
+        _, digest, leads = fingerprint.receipt()
+        if (counted and row != piece.rows) or piece.digest not in (None, digest):
             raise InputChangedError.of(piece.source.name)
-        self.receipts[index] = (row, *fingerprint.receipt()[1:])
+        self.receipts[index] = (row, digest, leads)
 
     def _stays_sparse(self, values: Any) -> bool:
         worthwhile = self._reading.sparse and values.shape[0] >= _LEAST_SPARSE_ROWS
