@@ -106,7 +106,7 @@ def conclude(
             stack, facts = write_scores(outcome, stack, model, learned.spilled, beside)
             run |= facts
             _check_rmse(job, facts)
-        job.check_unchanged(stack, outcome.stamp)
+        outcome.check_unchanged(stack)
         outcome.writer.inputs(stack.ledger())
         run = {"passes": job.passes, **run}
         result = FittedModel(**model.parts(), run=run, store=outcome.publish(model, run))

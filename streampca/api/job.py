@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import errno
-import json
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -12,18 +10,16 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
-import xxhash
-
 from streampca.api.call import Call
+from streampca.api.failures import explained
+from streampca.api.identity import digest_of
 from streampca.api.placement import least_cluster_tasks, scheduler_for
 from streampca.api.stack import Stack
 from streampca.devices import device_for
 from streampca.errors import (
     BudgetError,
-    DataError,
     InputChangedError,
     OutputError,
-    StreamPCAError,
     UsageError,
 )
 from streampca.location import Location
@@ -49,10 +45,6 @@ T = TypeVar("T")
 _STATE_TYPES = (*SUMMARY_TYPES, ColumnSummary, Image, Tally, Written, Fragment, Spill)
 # What Python and the core libraries hold before any data is read.
 _BARE_PROCESS_BYTES = 80_000_000
-
-
-def digest_of(value: Any) -> str:
-    return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())
 
 
 class Job:
@@ -91,8 +83,9 @@ class Job:
                 kept = self.destination.release(keep_checkpoints=resumable)
         if kept:
             self.monitor.note("The work so far is kept. Run the same command again to resume.")
-        if isinstance(error, Exception) and (explained := self._explained(error)):
-            raise explained from None
+        output = None if self.destination is None else self.destination.output
+        if isinstance(error, Exception) and (clearer := explained(error, output)):
+            raise clearer from None
 
     @property
     def writes_scores(self) -> bool:
@@ -248,37 +241,3 @@ class Job:
         staging = self.destination.staging
         around = Location(staging.address.rpartition("/")[0], staging.name)
         return [around, Location.of(self.destination.scratch)] if spills else [around]
-
-    def check_unchanged(self, stack: Stack, stamp: str | None) -> None:
-        """A second read notices changes by its hashes. After a single read, only stamps can."""
-        if self.passes == 1 and stamp is not None and stamp_of(stack) != stamp:
-            name = stack.sources[0].name if len(stack.sources) == 1 else "An input"
-            raise InputChangedError.of(name)
-
-    def _explained(self, error: Exception) -> StreamPCAError | None:
-        if isinstance(error, MemoryError):
-            return BudgetError("The machine ran out of memory. Pass a smaller --memory.")
-        output = None if self.destination is None else self.destination.output
-        if isinstance(error, StreamPCAError) or output is None:
-            return None
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            return BudgetError(
-                f"The disk filled up while writing {output.name}. Free some space and run the "
-                "job again, or write elsewhere; --scratch moves the temporary files."
-            )
-        if isinstance(error, OSError) or output.is_remote:
-            return OutputError(
-                f"Cannot write {output.name}: {output.explain(error)}. "
-                "Check the place and your rights to it, or choose another output."
-            )
-        return None
-
-
-def stamp_of(stack: Stack) -> str | None:
-    """Changes whenever an input may have. None for data in memory or from a stream."""
-    if not all(source.location and source.self_contained for source in stack.sources):
-        return None
-    try:
-        return digest_of([location.stamp() for location in stack.locations])
-    except OSError as error:
-        raise DataError(f"Cannot read {error.filename}: {error.strerror}.") from None

@@ -6,9 +6,10 @@ import uuid
 from dataclasses import dataclass
 from typing import Any
 
-from streampca.api.job import Job, digest_of, stamp_of
+from streampca.api.identity import digest_of, stamp_of
+from streampca.api.job import Job
 from streampca.api.stack import Stack
-from streampca.errors import OutputError
+from streampca.errors import InputChangedError, OutputError
 from streampca.model.model import Model
 from streampca.plan import demands
 from streampca.plan.layout import arrange
@@ -56,6 +57,12 @@ class Outcome:
         store.check_whole()
         self.job.monitor.note(f"{output.name} already holds this job's result.")
         return store
+
+    def check_unchanged(self, stack: Stack) -> None:
+        """A second read notices changes by its hashes. After a single read, only stamps can."""
+        if self.job.passes == 1 and self.stamp is not None and stamp_of(stack) != self.stamp:
+            name = stack.sources[0].name if len(stack.sources) == 1 else "An input"
+            raise InputChangedError.of(name)
 
     def publish(self, model: Model, run: dict[str, Any]) -> Store:
         identity = {"command": self.job.command, "request": self.request, "stamp": self.stamp}

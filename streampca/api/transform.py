@@ -64,7 +64,7 @@ def transform(
         store = outcome.finished(stack)
         if store is None:
             stack, run = write_scores(outcome, stack, frozen)
-            job.check_unchanged(stack, outcome.stamp)
+            outcome.check_unchanged(stack)
             outcome.writer.inputs(stack.ledger())
             if "captured_share" in run and moved is not None:
                 run["moving_loss"] = 1 - run.pop("captured_share")

@@ -3,52 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import accumulate
 from typing import Any
 
+from streampca.facts import accuracy_text, fact_lines, variance_columns
+
 _SHOWN = 10
-_ACCURACY = {
-    "rounding": "exact",
-    "estimate": "variances within an estimated {:.1e}",
-    "bound": "one pass: variances within a bound of {:.2g}",
-}
-# Facts that are printed where a result has them.
-_LINES = {
-    "passes": ("Passes", "{}"),
-    "n_added": ("Rows added", "{:,}"),
-    "n_repeated_inputs": ("Inputs seen before", "{:,}"),
-    "n_scored": ("Rows scored", "{:,}"),
-    "n_rebuilt": ("Rows rebuilt", "{:,}"),
-    "n_exported": ("Rows exported", "{:,}"),
-    "n_dropped": ("Rows dropped", "{:,}"),
-    "scores_dtype": ("Scores", "{}"),
-    "captured_share": ("Captured share", "{:.2%}"),
-    "predecessor_share": ("Old model's share", "{:.2%} of the new rows"),
-    "fitted_share": ("Share when fitted", "{:.2%}"),
-    "moving_loss": ("Lost in the move", "{:.2%} of the old scores' variance"),
-    "mean_shift": ("Shift of the mean", "{:.4g}"),
-    "relative_mean_shift": ("Relative shift", "{:.3g} of the old data's spread"),
-    "largest_angle": ("Largest angle", "{:.3g}°"),
-    "reconstruction_rmse": ("Reconstruction RMSE", "{:.4g}"),
-    "compression_ratio": ("Compression", "{:,.1f}×"),
-    "store": ("Store", "{}"),
-    "output": ("Output", "{}"),
-}
 
 
 def text(facts: dict[str, Any]) -> str:
     if facts.get("kind") == "input":
         return _aligned(list(_input_lines(facts)))
-    lines = [
-        (label, form.format(facts[name]))
-        for name, (label, form) in _LINES.items()
-        if facts.get(name) is not None and (facts[name] or name not in ("n_dropped", "passes"))
-    ]
+    lines = list(fact_lines(facts).items())
     if "principal_angles" in facts:
         lines.append(("Principal angles", _some([f"{a:.3g}°" for a in facts["principal_angles"]])))
     if "explained_variance" not in facts:
         return _aligned(lines)
-    accuracy = _ACCURACY[facts["accuracy"]["kind"]].format(facts["accuracy"]["variance_error"])
+    accuracy = accuracy_text(facts["accuracy"]["kind"], facts["accuracy"]["variance_error"])
     shape = "{n_components:,} components of {n_samples:,} rows × {n_features:,} features"
     head = [
         ("Model", f"{facts['model_id']}: {shape.format(**facts)}"),
@@ -59,14 +29,8 @@ def text(facts: dict[str, Any]) -> str:
 
 def _variance_table(facts: dict[str, Any]) -> str:
     ratios = facts["explained_variance_ratio"]
-    columns = {
-        "Component": [str(number + 1) for number in range(len(ratios))],
-        "Variance": [f"{value:.6g}" for value in facts["explained_variance"]],
-        "Share": [f"{ratio:.2%}" for ratio in ratios],
-        "Cumulative": [f"{total:.2%}" for total in accumulate(ratios)],
-    }
-    if facts["accuracy"]["kind"] != "rounding":
-        columns["Error"] = [f"{error:.1e}" for error in facts["variance_error"]]
+    errors = None if facts["accuracy"]["kind"] == "rounding" else facts["variance_error"]
+    columns = variance_columns(facts["explained_variance"], ratios, errors)
     if "cosines" in facts:
         cosines = [f"{cosine:.4f}" for cosine in facts["cosines"]]
         columns["Cosine"] = cosines + [""] * (len(ratios) - len(cosines))

@@ -6,26 +6,10 @@ from collections.abc import Mapping
 from html import escape
 from typing import Any
 
+from streampca.facts import accuracy_text, fact_lines, variance_columns
 from streampca.model.model import Model
 
 _NOTEBOOK_COMPONENTS = 5
-_ACCURACY = {
-    "rounding": "exact, up to rounding",
-    "estimate": "variances within an estimated {:.1e}, relative",
-    "bound": "one pass: variances within a bound of {:.2g}, relative",
-}
-_RUN = {
-    "passes": ("Passes", "{}"),
-    "predecessor": ("Updated from", "{}"),
-    "n_added": ("Rows added", "{:,}"),
-    "n_scored": ("Rows scored", "{:,}"),
-    "n_dropped": ("Rows dropped", "{:,}"),
-    "captured_share": ("Captured share of the scored rows", "{:.2%}"),
-    "predecessor_share": ("Old model's share of the new rows", "{:.2%}"),
-    "moving_loss": ("Lost in the move", "{:.2%}"),
-    "reconstruction_rmse": ("Reconstruction RMSE", "{:.4g}"),
-    "compression_ratio": ("Compression", "{:,.1f}×"),
-}
 
 
 def headline(model: Model) -> dict[str, str]:
@@ -38,7 +22,7 @@ def headline(model: Model) -> dict[str, str]:
 
 
 def accuracy(model: Model) -> str:
-    return _ACCURACY[model.accuracy].format(model.variance_error.max())
+    return accuracy_text(model.accuracy, model.variance_error.max())
 
 
 def measurements(model: Model, run: Mapping[str, Any]) -> dict[str, str]:
@@ -47,19 +31,14 @@ def measurements(model: Model, run: Mapping[str, Any]) -> dict[str, str]:
     lines["Noise variance"] = f"{model.noise_variance:.6g}"
     if absent := int((~model.present).sum()):
         lines["Features missing in every row"] = f"{absent:,}"
-    return lines | {label: form.format(run[n]) for n, (label, form) in _RUN.items() if run.get(n)}
+    return lines | fact_lines(run)
 
 
 def variance_rows(model: Model, most: int) -> list[list[str]]:
     """A header, then the leading components."""
-    columns = {
-        "Component": [f"PC{i + 1}" for i in range(min(most, model.n_components))],
-        "Variance": [f"{value:.6g}" for value in model.explained_variance[:most]],
-        "Share": [f"{value:.2%}" for value in model.explained_variance_ratio[:most]],
-        "Cumulative": [f"{value:.2%}" for value in model.cumulative_variance_ratio[:most]],
-    }
-    if model.accuracy != "rounding":
-        columns["Error"] = [f"{value:.1e}" for value in model.variance_error[:most]]
+    arrays = (model.explained_variance, model.explained_variance_ratio, model.variance_error)
+    variances, ratios, errors = (array[:most].tolist() for array in arrays)
+    columns = variance_columns(variances, ratios, None if model.accuracy == "rounding" else errors)
     return [list(columns), *map(list, zip(*columns.values(), strict=True))]
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
-import itertools
 import math
 import re
 import warnings
@@ -21,7 +19,8 @@ from zarr.errors import ZarrUserWarning
 from zarr.storage import FsspecStore, LocalStore
 
 from streampca.errors import DataError, StreamPCAError
-from streampca.location import Location, retry_pause
+from streampca.location import Location
+from streampca.remote_zarr import zarr_store
 from streampca.sources.base import PART_BYTES
 from streampca.sources.boxes import Fill, box_slices
 from streampca.sources.dense import Storage
@@ -52,7 +51,7 @@ def translated(location: Location) -> Iterator[None]:
             flags=re.S,
         )
         remedy = "It is damaged, incomplete or not a zarr store; copy or write it again."
-        if isinstance(error, ConnectionError):
+        if location.is_remote and not isinstance(error, ValueError | RuntimeError):
             remedy = "Check the address, the credentials and the connection."
         raise DataError(f"Cannot read {location.name}: {reason}. {remedy}") from None
 
@@ -68,8 +67,7 @@ def open_node(location: Location, path: str) -> Any:
     if is_zip(location):
         store = _zip_store(location, location.stamp())
     elif location.is_remote:
-        location.filesystem()  # Names the extra that is missing, if one is.
-        store = _RetryingStore.from_url(location.address, read_only=True)
+        store = zarr_store(location, read_only=True)
     else:
         store = LocalStore(location.address, read_only=True)
     # Consolidated metadata may be stale, but a web server cannot list a group without it.
@@ -161,18 +159,6 @@ class ZarrStorage(Storage):
 
     def _fill(self, array: Any, corner: tuple[int, ...], out: Any) -> None:
         array.get_basic_selection(box_slices(corner, out.shape), out=NDBuffer(out))
-
-
-class _RetryingStore(FsspecStore):
-    async def get(self, *args: Any, **kwargs: Any) -> Any:
-        for attempt in itertools.count():
-            try:
-                return await super().get(*args, **kwargs)
-            except Exception as error:  # Each file system has errors of its own.
-                if (pause := retry_pause(error, attempt)) is None:
-                    raise ConnectionError(str(error) or type(error).__name__) from None
-            await asyncio.sleep(pause)
-        return None
 
 
 @cache

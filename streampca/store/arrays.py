@@ -15,8 +15,8 @@ from zarr.storage import LocalStore, WrapperStore
 
 from streampca.errors import DataError, StreamPCAError
 from streampca.location import Location
+from streampca.remote_zarr import zarr_store
 from streampca.store.chunk_files import is_plain, write_chunk
-from streampca.store.objects import zarr_store
 from streampca.summaries.base import Array
 
 CHUNK_BYTES = 2**22
