@@ -72,8 +72,8 @@ def update(
         for note in stack.notes:
             job.monitor.note(note)
         counted = old.counted_inputs()
-        # The old summary is merged into a copy, so that another attempt can start from it.
-        job.reserve(2 * _matrix(earlier).nbytes)
+        # The old summary and ledger are added to in copies, so that another attempt can be made.
+        job.reserve(2 * (_matrix(earlier).nbytes + counted.fingerprints.nbytes))
         method = plan_method(job, stack, needs)
         plan = plan_fit(job, stack, method)
         if settings.dry_run:
