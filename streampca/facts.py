@@ -26,6 +26,7 @@ _LINES = {
     "predecessor_share": ("Old model's share", "{:.2%} of the new rows"),
     "fitted_share": ("Share when fitted", "{:.2%}"),
     "moving_loss": ("Lost in the move", "{:.2%} of the old scores' variance"),
+    "moving_rmse": ("RMSE of the move", "{:.4g}, against the old scores' rows"),
     "mean_shift": ("Shift of the mean", "{:.4g}"),
     "relative_mean_shift": ("Relative shift", "{:.3g} of the old data's spread"),
     "largest_angle": ("Largest angle", "{:.3g}°"),

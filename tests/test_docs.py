@@ -6,7 +6,6 @@ The pages on nightly runs and clusters have tests of their own.
 import re
 import shlex
 import shutil
-import signal
 from pathlib import Path
 
 import anndata
@@ -16,11 +15,10 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import xarray as xr
-from click.testing import CliRunner
 
 import streampca
-from streampca.cli.main import main
 from streampca.options import DEFINITIONS, flag_name
+from tests.cli import process
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -54,10 +52,8 @@ def samples(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", WITH_EXAMPLES.split())
-def test_a_pages_examples_run(samples, tmp_path, monkeypatch, request, name):
+def test_a_pages_examples_run(samples, tmp_path, monkeypatch, name):
     monkeypatch.chdir(shutil.copytree(samples, tmp_path / "work"))
-    handler = signal.getsignal(signal.SIGTERM)
-    request.addfinalizer(lambda: signal.signal(signal.SIGTERM, handler))
     [page] = [page for page in PAGES if page.stem == name]
     rows = np.load("a.npy")
     namespace, ran = {"X": rows, "batches": np.split(rows, 4)}, 0
@@ -71,8 +67,8 @@ def test_a_pages_examples_run(samples, tmp_path, monkeypatch, request, name):
             if language == "python":
                 exec(example, namespace)
             else:
-                result = CliRunner().invoke(main, shlex.split(example, comments=True)[1:])
-                assert result.exit_code == 0, (example, result.stderr)
+                result = process.streampca(*shlex.split(example, comments=True)[1:])
+                assert result.returncode == 0, (example, result.stderr)
             ran += 1
     assert ran
 

@@ -45,6 +45,8 @@ def compare(
     check_same_steps(old, new, old.name, new.name)
     order = old.features.positions_in(new.features, old.name, new.name)
     order = np.arange(old.n_features) if order is None else order
+    # A store that transform wrote holds the old model itself, and its rows' share.
+    measured = new.drift if new.id == old.id and "predecessor" not in new.run else None
     exact = new.accuracy == "rounding" and (new.store is None or "summary" in new.store)
     spread = Spread.of_summary(new.summary()[0]) if exact else Spread.of_model(new)
 
@@ -55,7 +57,7 @@ def compare(
     spread_before = math.sqrt(old.total_variance) or 1.0
     return Comparison(
         fitted_share=old.captured_share if old.total_variance else 1.0,
-        captured_share=spread.share_within(old, order),
+        captured_share=measured.captured_share if measured else spread.share_within(old, order),
         max_drift=max_drift,
         principal_angles=principal_angles(old.directions(), np.linalg.qr(patterns.T)[0].T),
         mean_shift=float(np.linalg.norm(shift)),

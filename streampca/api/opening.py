@@ -50,7 +50,7 @@ def open_stack(
         expected = model.features if model.selection is None else None
         request = replace(request, expected=expected, frozen=frozen and not options.normalize_total)
     sources = open_inputs(_with_paths_listed(given), request)
-    for source in () if frozen or options.id_column is None else sources:
+    for source in () if model is not None or options.id_column is None else sources:
         if not source.selects_columns and source.id_name != options.id_column:
             raise DataError(f"{source.name} has no column of ids. Leave out --id-column.")
     notes = list(dict.fromkeys(note for source in sources for note in source.notes))

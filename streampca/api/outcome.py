@@ -54,7 +54,7 @@ class Outcome:
         touched = self.stamp is None or done["stamp"] != self.stamp
         if stack is not None and touched and not self._has_rows_of(store, stack):
             raise self._occupied("other input")
-        store.check_whole()
+        store.check_whole(checksums=True)
         self.job.monitor.note(f"{output.name} already holds this job's result.")
         return store
 

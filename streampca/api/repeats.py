@@ -9,7 +9,8 @@ from streampca.errors import DataError
 from streampca.sources.base import Source
 from streampca.store.ledger import DIGEST, FIRST_DIGEST, FIRST_ROWS, Ledger
 from streampca.summaries.base import Array
-from streampca.tasks.fingerprint import Fingerprint
+from streampca.tasks.fingerprint import Fingerprint, hashed
+from streampca.tasks.shaping import Shaping
 
 _BLOCK_BYTES = 2**22
 
@@ -21,20 +22,21 @@ def repeated_inputs(stack: Stack, counted: Ledger) -> Array:
     fresh = np.flatnonzero(~repeated)
     for earlier in (counted, ledger[fresh]):
         for index, alike in ledger[fresh].alike_openings(earlier):
-            source, rows = stack.sources[fresh[index]], ledger.rows[fresh[index]]
-            own_digest = ledger.fingerprints[fresh[index], DIGEST]
+            at = fresh[index]
+            source, rows = stack.sources[at], ledger.rows[at]
             for entry in alike:
                 fingerprint = earlier.fingerprints[entry]
                 first_rows = int(fingerprint[FIRST_ROWS])
-                if first_rows > rows or np.array_equal(fingerprint[DIGEST], own_digest):
+                if np.array_equal(fingerprint[DIGEST], ledger.fingerprints[at, DIGEST]):
                     continue
-                if _digest_of_first(source, first_rows) == tuple(
-                    fingerprint[FIRST_DIGEST].tolist()
-                ):
+                # An input shorter than the counted one's first part cannot be told from its start.
+                if first_rows > rows or _digest_of_first(
+                    source, stack.shapings[at], first_rows
+                ) == tuple(fingerprint[FIRST_DIGEST].tolist()):
                     raise DataError(
-                        f"{source.name} begins with the same {first_rows:,} rows as "
-                        f"{earlier.names[entry]}, which had {earlier.rows[entry]:,} when it was "
-                        "counted, but is not the same throughout. Those rows would count twice. "
+                        f"{source.name} has {rows:,} rows, and begins as {earlier.names[entry]} "
+                        f"did when it was counted with {earlier.rows[entry]:,}. If it has grown, "
+                        "or was cut short or edited, rows would count twice. "
                         "Give the new rows in a file of their own."
                     )
     return repeated
@@ -50,16 +52,17 @@ def check_disjoint(counted: Ledger, further: Ledger, name: str) -> None:
             raise DataError(
                 f"{name} has counted {further.names[index]}, which begins with the same rows as "
                 f"{counted.names[alike[differ.argmin()]]} in a model before it. Those rows would "
-                "count twice. Merge models of different rows, or use update."
+                "count twice. Merge models of different rows."
             )
 
 
-def _digest_of_first(source: Source, rows: int) -> tuple[int, int]:
+def _digest_of_first(source: Source, shaping: Shaping, rows: int) -> tuple[int, int]:
     step = max(1, _BLOCK_BYTES // (source.features.count * source.dtype.itemsize))
     fingerprint = Fingerprint()
     for part in source.parts():
         for block in source.blocks(part, step):
-            fingerprint.update(block, most=rows - fingerprint.rows)
+            shaped = hashed(block, shaping, shaping.apply(block.values))
+            fingerprint.update(shaped, most=rows - fingerprint.rows)
             if fingerprint.rows == rows:
                 return fingerprint.digest()
     return fingerprint.digest()

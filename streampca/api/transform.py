@@ -39,6 +39,8 @@ def transform(
     moved = None if "dataset" in call.given else moved_stack(call.source, frozen)
     if moved is not None:
         # A row that was dropped before has no scores to move, and stays dropped.
+        if settings.max_drift is not None:
+            call.monitor.note("--max-drift judges new rows, and does not apply to a move.")
         dtype = settings.scores_dtype or moved.scores_dtype
         settings = replace(settings, missing="drop", scores_dtype=dtype)
 
@@ -68,8 +70,10 @@ def transform(
             outcome.writer.inputs(stack.ledger())
             if "captured_share" in run and moved is not None:
                 run["moving_loss"] = 1 - run.pop("captured_share")
-            elif "captured_share" in run:
-                run["fitted_share"] = frozen.captured_share
+                run["moving_rmse"] = run.pop("reconstruction_rmse")
+            elif run["n_scored"] and moved is None:
+                # Nothing is captured of rows that were all dropped, and the alarm should say so.
+                run = {"captured_share": 0.0, **run, "fitted_share": frozen.captured_share}
             store = outcome.publish(frozen, {"passes": job.passes, **run})
             if run["n_dropped"]:
                 job.monitor.note(f"Rows dropped for missing values: {run['n_dropped']:,}.")

@@ -119,8 +119,8 @@ class _Update:
                 continue
             fresh = fresh.after(tally.receipts)
             later, absent = self._conformed(tally)
-            if later.weight and not run:
-                share = Spread.of_summary(later).share_within(old)
+            if fresh.extent.n_rows and not run:
+                share = Spread.of_summary(later).share_within(old) if later.weight else 0.0
                 run = {"predecessor_share": share, "fitted_share": old.captured_share}
             if repeated is None:
                 # Repeats are rare, so they are looked for in the hashes that this read took anyway.

@@ -157,3 +157,23 @@ def real_dtype(dtype: np.dtype[Any], name: str) -> np.dtype[Any]:
         held = "text" if dtype.kind in "SUT" else f"values of type {dtype}"
         raise DataError(f"{name} holds {held}, not numbers. Give an array of real numbers.")
     return np.dtype(np.float64 if dtype.itemsize > 8 else dtype.str).newbyteorder("=")
+
+
+class NoText(DataError):
+    """A text file holds nothing at all, not even a header."""
+
+
+class Nothing(Source):
+    """Stands for such a file among other inputs. It has no features, so it matches any."""
+
+    n_rows = 0
+
+    def __init__(self, name: str) -> None:
+        self.name, self.features, self.dtype = name, Features((0,)), np.dtype(np.float32)
+        self.selects_columns = True
+
+    def parts(self) -> Sequence[Part]:
+        return []
+
+    def blocks(self, part: Part, rows: int) -> Iterator[Block]:
+        return iter(())

@@ -13,7 +13,7 @@ import numpy as np
 
 from streampca.errors import DataError, UsageError
 from streampca.sources.arrow_values import decoded
-from streampca.sources.base import Request
+from streampca.sources.base import NoText, Request
 from streampca.sources.columns import Kind, check_width
 from streampca.sources.csv_cells import BLANKS, Records
 from streampca.sources.csv_header import Row, find_header
@@ -63,7 +63,8 @@ def sniff(head: bytes, name: str, request: Request, most_lines: int | None = Non
     start = _after_lines(head, skip) if skip else 3 * head.startswith(codecs.BOM_UTF8)
     text = head[start : _after_lines(head, skip + most_lines) if most_lines else None]
     if not text.strip():
-        raise DataError(f"{name} is empty{' after --skip-rows' if skip else ''}. Give it rows.")
+        kind = DataError if skip else NoText
+        raise kind(f"{name} is empty{' after --skip-rows' if skip else ''}. Give it rows.")
     missing = frozenset(MISSING + request.na_values)
     given = _given_delimiter(request) or (declared[1].decode() if declared else None)
     records = Records(text, given) if given else _best_split(text, name, request)

@@ -16,7 +16,7 @@ import numpy as np
 from streampca.errors import UsageError
 from streampca.location import Location
 from streampca.sources import formats
-from streampca.sources.base import Request, Source
+from streampca.sources.base import NoText, Nothing, Request, Source
 from streampca.sources.listing import expand, is_stream
 
 STANDARD_INPUT = Location("-", "standard input")
@@ -82,6 +82,9 @@ def _open(item: Any, request: Request) -> Source:
         return formats.open_stream(sys.stdin.buffer, item.name, request)
     if item.size is None and is_stream(item):
         return formats.open_stream(item.open(), item.name, request)
-    source = formats.open_file(item, request)
+    try:
+        source = formats.open_file(item, request)
+    except NoText:
+        source = Nothing(item.name)
     source.location = item
     return source

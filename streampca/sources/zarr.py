@@ -132,6 +132,9 @@ def _source(array: Any, path: str, holder: Any, store: str, request: Request) ->
     facts |= {"dataset": path} if path else {}
     facts |= {"shards": list(shards)} if shards else {}
     source = DenseSource(name, storage, request, facts)
+    if path.rpartition("/")[2] == "scores" and (model_id := array.attrs.get("model_id")):
+        # So that scores of different models are never stacked.
+        source.features = replace(source.features, units=f"scores of model {model_id}")
     members.attach(source, partial(_sibling, holder, store, path), request)
     return source
 

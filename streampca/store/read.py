@@ -87,12 +87,19 @@ class Store:
                 f"{self.location.name} was replaced or removed after it was opened. Load it again."
             )
 
-    def check_whole(self) -> None:
-        """Every chunk is there. Their checksums are tested as they are read."""
+    def check_whole(self, *, checksums: bool = False) -> None:
+        """Every chunk is there. Testing their checksums too reads the whole store."""
         with arrays.reading(self.location):
             for name, member in self._group.members(max_depth=None):
-                if isinstance(member, zarr.Array) and not arrays.is_whole(member):
+                if not isinstance(member, zarr.Array):
+                    continue
+                if not arrays.is_whole(member):
                     raise LookupError(f"chunks of {name} are missing")
+                for start in range(0, member.shape[0] * checksums, member.chunks[0]):
+                    try:
+                        member[start : start + member.chunks[0]]
+                    except ValueError:
+                        raise LookupError(f"{name} fails its checksum from row {start}") from None
 
     def model(self) -> Model:
         root = self.root

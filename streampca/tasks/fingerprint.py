@@ -10,6 +10,7 @@ import xxhash
 
 from streampca.sources.base import Block
 from streampca.summaries.base import Array
+from streampca.tasks.shaping import Shaping
 
 # A part's digest is also noted after this many rows, to recognise a file that has grown.
 LEAD_ROWS = (1, 16, 256)
@@ -19,6 +20,14 @@ RECEIPT = np.dtype([("rows", "i8"), ("digest", "u8", 2), ("leads", "u8", len(LEA
 
 def no_receipts() -> Array:
     return np.zeros(0, RECEIPT)
+
+
+def hashed(block: Block, shaping: Shaping, shaped: Any) -> Block:
+    """The features in the model's order, so that a copy with its columns moved is known too.
+
+    After row-wise steps it is the input's own values, as logarithms differ between processors.
+    """
+    return block if shaping.has_steps else block._replace(values=shaped)
 
 
 class Fingerprint:

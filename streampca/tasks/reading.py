@@ -14,7 +14,7 @@ from streampca.errors import DataError, InputChangedError
 from streampca.sources.base import Block
 from streampca.summaries.arrays import Workspace
 from streampca.summaries.base import Array
-from streampca.tasks.fingerprint import RECEIPT, Fingerprint
+from streampca.tasks.fingerprint import RECEIPT, Fingerprint, hashed
 from streampca.tasks.pieces import Piece, Task
 from streampca.tasks.shaping import UnfitCount
 
@@ -108,9 +108,9 @@ class TaskReader:
                 continue
             if counted and row + count > piece.rows:
                 raise InputChangedError.of(piece.source.name)
-            if reading.fingerprints:
-                fingerprint.update(block)
             rows = _shaped(block, Origin(piece, row, count), reading.id_dtype)
+            if reading.fingerprints:
+                fingerprint.update(hashed(block, piece.shaping, rows.values))
             whole = count <= reading.block_rows or self._stays_sparse(rows.values)
             yield from [rows] if whole else _cut(rows, reading.block_rows)
             row += count

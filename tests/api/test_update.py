@@ -1,6 +1,7 @@
 """update, merge and compare."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -76,12 +77,13 @@ def test_an_input_seen_before_is_scored_but_not_counted(rows):
     for name, part in zip("abc", np.split(rows, 3), strict=True):
         np.save(f"{name}.npy", part)
     np.save("empty.npy", rows[:0])
+    Path("empty.csv").touch()
     streampca.fit("a.npy", 3, "1.zarr")
     shutil.copy("a.npy", "renamed.npy")
     shutil.copy("b.npy", "copy.npy")
     second = streampca.update("1.zarr", ["renamed.npy", "b.npy", "empty.npy", "copy.npy"], "2.zarr")
     assert (second.n_samples, len(second.scores), second.run["n_repeated_inputs"]) == (600, 900, 2)
-    for number, nothing_new in enumerate(("b.npy", "empty.npy")):
+    for number, nothing_new in enumerate(("b.npy", "empty.npy", "empty.csv")):
         assert streampca.update("2.zarr", nothing_new, f"same{number}.zarr").id == second.id
     shutil.copy("c.npy", "a.npy")
     assert_same_up_to_sign(streampca.update("2.zarr", "a.npy", "3.zarr"), oracle(rows))
@@ -93,10 +95,14 @@ def test_a_file_that_has_grown_is_refused(rows, before):
     frame[:before].to_csv("log.csv", index=False)
     old = streampca.fit("log.csv", 1)
     frame.to_csv("log.csv", index=False)
-    with pytest.raises(DataError, match=f"same {before} rows"):
+    with pytest.raises(DataError, match=f"counted with {before}. If it has grown"):
         streampca.update(old, "log.csv")
     with pytest.raises(DataError, match="count twice"):
         streampca.merge([old, streampca.fit("log.csv", 1)])
+    whole = streampca.fit("log.csv", 1)
+    frame[:before].to_csv("log.csv", index=False)
+    with pytest.raises(DataError, match="cut short"):
+        streampca.update(whole, "log.csv")
 
 
 def test_files_that_merely_open_alike_are_new(rows):
@@ -192,6 +198,7 @@ def test_compare(rng):
     assert drift.alarm
     for run in (streampca.transform(old, after, "t.zarr"), streampca.update(old, after)):
         assert run.drift.captured_share == pytest.approx(share)
+    assert streampca.compare(old, "t.zarr").captured_share == pytest.approx(share)
     still = streampca.compare(old, old, max_drift=1e-9)
     assert not still.alarm and still.principal_angles.max() < 1e-10
 
@@ -208,3 +215,36 @@ def test_scores_move_to_a_new_model(rows):
     assert (moved.scores.model_id, moved.ids[7]) == (new.id, "r7")
     lost = np.square(rebuilt - new.inverse_transform(new.transform(rebuilt))).sum()
     assert moved.run["moving_loss"] == pytest.approx(lost / np.square(rebuilt - new.mean).sum())
+
+
+def test_a_copy_with_its_columns_moved_is_not_counted_again(rows):
+    frame = pd.DataFrame(rows, columns=list("abcdef"))
+    assert streampca.update(streampca.fit(frame, 2), frame.iloc[:, ::-1]).n_samples == 900
+
+
+def test_a_night_whose_rows_are_all_dropped_raises_the_alarm(rows):
+    model, night = streampca.fit(rows, 2, missing="drop"), np.full((9, 6), np.nan)
+    assert streampca.transform(model, night, "t.zarr", max_drift=0.1).drift.alarm
+    assert streampca.update(model, night, max_drift=0.1).drift.alarm
+
+
+def test_an_empty_file_has_no_scores(rows):
+    Path("empty.csv").touch()
+    model = streampca.fit(rows, 2)
+    assert streampca.transform(model, "empty.csv", "t.zarr").scores[:].shape == (0, 2)
+    with pytest.raises(DataError, match=r"empty\.csv holds no data"):
+        streampca.fit("empty.csv")
+
+
+def test_scores_of_different_models_do_not_stack(rows):
+    streampca.fit(rows[:400], 2, "a.zarr"), streampca.fit(rows[400:], 2, "b.zarr")
+    with pytest.raises(DataError, match="scores of model"):
+        streampca.fit(["a.zarr", "b.zarr"], 1, dataset="scores")
+
+
+def test_repeating_a_job_finds_a_damaged_chunk(rows):
+    streampca.fit(rows, 2, "out.zarr")
+    chunk = Path("out.zarr/scores/c/0/0")
+    chunk.write_bytes(b"x" + chunk.read_bytes()[1:])
+    with pytest.raises(DataError, match="scores fails its checksum"):
+        streampca.fit(rows, 2, "out.zarr")

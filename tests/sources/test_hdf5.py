@@ -33,6 +33,12 @@ def path(tmp_path):
     return tmp_path / "x.h5"
 
 
+@pytest.fixture(autouse=True, scope="module")
+def own_filters():
+    """netCDF4, once imported, offers HDF5 a Blosc filter that cannot write through h5py."""
+    hdf5plugin.register(force=True)
+
+
 def write(path, values=VALUES, file=None, **layout):
     with h5py.File(path, "w", **(file or {})) as root:
         root.create_dataset("X", data=values, **layout)
