@@ -19,6 +19,11 @@ class _BlasLimit:
         self._limiters: list[Any] = []
         self._users = 0
 
+    @property
+    def is_ready(self) -> bool:
+        """The first use takes milliseconds to find the libraries, more than a small job lasts."""
+        return _blas_libraries.cache_info().currsize > 0
+
     @contextmanager
     def __call__(self, threads: int) -> Iterator[None]:
         with self._lock:
@@ -40,7 +45,7 @@ class _BlasLimit:
 
 @cache
 def _blas_libraries() -> ThreadpoolController:
-    # Looking takes milliseconds, and numpy's BLAS, which does the work, is loaded by now.
+    # numpy's BLAS, which does the work, is loaded by now.
     return ThreadpoolController().select(user_api="blas")
 
 

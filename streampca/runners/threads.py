@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -46,7 +47,8 @@ class ThreadRunner:
 
         if state is None:
             workers = max(1, min(workers, len(tasks)))
-        with blas_threads(max(1, self.capacity.cores // workers)):
+        threads = max(1, self.capacity.cores // workers)
+        with nullcontext() if threads >= (os.cpu_count() or 1) else blas_threads(threads):
             if workers == 1:
                 for task in tasks:
                     state = work.run(work.start() if state is None else state, task, tick)

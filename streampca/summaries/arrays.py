@@ -16,8 +16,10 @@ Array = NDArray[Any]
 Rows = Any
 # numpy pays for each row of a broadcast, so short rows are joined into runs of this length.
 _RUN_LENGTH = 2048
-# The rounding bound of a product assumes sums no longer than CPU libraries make.
+# The rounding bounds assume that float32 sums run over about this many rows. BLAS keeps to that
+# in a matrix product, but not in a product with a vector, and narrow blocks are very long.
 _SUMMED_ROWS = 512
+_NARROW = 16
 _BATCH_VALUES = 2**24
 # Rows a power of two apart share cache sets, which slows the mirroring of a symmetric product.
 _PADDING = 16
@@ -107,7 +109,7 @@ def gram(rows: Rows, workspace: Workspace) -> Rows:
     n, d = rows.shape
     if is_sparse(rows):
         return (rows.T.tocsr() @ rows).toarray(out=workspace.take((d, d), rows.dtype))
-    if isinstance(rows, np.ndarray):
+    if isinstance(rows, np.ndarray) and (d >= _NARROW or rows.dtype == np.float64):
         # One buffer on both sides makes numpy call syrk, which does half the work.
         return np.matmul(rows.T, rows, out=workspace.take((d, d + _PADDING), rows.dtype)[:, :d])
     xp, whole = namespace(rows), n - n % _SUMMED_ROWS
@@ -117,6 +119,20 @@ def gram(rows: Rows, workspace: Workspace) -> Rows:
     for start in range(0, whole, step):
         slabs = xp.reshape(rows[start : min(start + step, whole), :], (-1, _SUMMED_ROWS, d))
         total += xp.sum(slabs.mT @ slabs, axis=0, dtype=xp.float64)
+    return total
+
+
+def column_sums(factors: Rows, rows: Rows) -> Array:
+    """factors·rows, in float64."""
+    xp, (n, d) = namespace(rows), rows.shape
+    whole = n - n % _SUMMED_ROWS
+    total = np.zeros(d)
+    if whole < n:
+        total += on_host(factors[whole:] @ rows[whole:, :])
+    if whole:
+        runs = xp.reshape(factors[:whole], (-1, 1, _SUMMED_ROWS))
+        slabs = xp.reshape(rows[:whole, :], (-1, _SUMMED_ROWS, d))
+        total += on_host(xp.sum(runs @ slabs, axis=(0, 1), dtype=xp.float64))
     return total
 
 

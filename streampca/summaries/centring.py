@@ -10,6 +10,7 @@ import numpy as np
 from streampca.summaries.arrays import (
     Rows,
     beside,
+    column_sums,
     is_sparse,
     namespace,
     on_host,
@@ -69,7 +70,7 @@ def _centre_complete(values: Rows, weights: Array | None, out: Rows) -> Centred:
     roots = beside(np.ones(n, np.float32) if weights is None else np.sqrt(weights), out)
     if weights is not None:
         rows *= roots[:, None]
-    sums = on_host(roots @ rows).astype(np.float64)
+    sums = column_sums(roots, rows)
     return Centred(rows, on_host(centre).astype(np.float64), sums, np.full(d, weight))
 
 

@@ -53,8 +53,9 @@ class Shaping:
         entries = values if dense else values.data
         # A total over negative or infinite values means nothing, nor does log(1 + x) at -1.
         least = 0 if self.normalize_total is not None else np.nextafter(entries.dtype.type(-1), 0)
-        if (unfit := (entries < least) | np.isposinf(entries)).any():
-            first = int(unfit.argmax())
+        lowest, highest = (f.reduce(entries, None, initial=0) for f in (np.fmin, np.fmax))
+        if lowest < least or highest == np.inf:
+            first = int(((entries < least) | (entries == np.inf)).argmax())
             if dense:
                 row, column = divmod(first, values.shape[1])
             else:
@@ -81,6 +82,9 @@ def _take(values: Any, columns: Array | None) -> Any:
 def _row_totals(values: Any) -> Array:
     """Of the values that are present."""
     if isinstance(values, np.ndarray):
-        return np.add.reduce(values, axis=1, dtype=np.float64, where=~np.isnan(values))
+        totals = np.add.reduce(values, axis=1).astype(np.float64)
+        unsure = ~np.isfinite(totals)
+        totals[unsure] = np.nansum(values[unsure], axis=1, dtype=np.float64)
+        return totals
     present = np.nan_to_num(values.data.astype(np.float64), copy=False)
     return type(values)((present, values.indices, values.indptr), values.shape).sum(axis=1)

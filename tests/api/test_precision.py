@@ -81,3 +81,14 @@ def test_a_value_that_swamps_the_other_columns_is_pointed_out(rng, capsys):
     rows[5, 2] = 9.97e36
     assert not streampca.fit(rows, 3).explained_variance[1:].any()
     assert "Beside column 2" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("d", [1, 3, 7, 33, 70])
+def test_repeated_values_that_round_alike(rng, d):
+    """Long float32 sums of a few distinct values drift in one direction."""
+    rows = (1.1 * rng.integers(0, 2, (2_400_000 // d, d))).astype(np.float32)
+    rows[len(rows) // 2 :] += np.float32(1.3)
+    model, truth = streampca.fit(rows, 1), oracle(rows)
+    assert model.run["passes"] == 1
+    np.testing.assert_allclose(model.mean, truth.mean, rtol=0, atol=2e-6)
+    assert abs(model.explained_variance[0] / truth.variances[0] - 1) <= model.variance_error[0]
