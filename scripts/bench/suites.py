@@ -59,7 +59,8 @@ SUITES = {
     "shapes": [
         Case("wide", Data(8000, 30_000), 50,
              (*OURS, "sklearn-randomized", "incremental", "limit"), kernel="truncated"),
-        Case("square", Data(60_000, 4096), 64, (*OURS, *EXACT, "sklearn-randomized", "limit")),
+        Case("square", Data(60_000, 4096), 64, (*OURS, *EXACT, "sklearn-randomized", "limit"),
+             {"memory": "4GB"}),
         Case("batches", TALL, 64, ("partial-fit", "intelex", "incremental", "limit")),
     ],
     "formats": [_format(format) for format in FORMATS if format not in ("hdf5", "h5ad")],
