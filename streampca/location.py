@@ -43,6 +43,21 @@ def retry_pause(error: Exception, attempt: int) -> float | None:
     return None if is_hopeless else _RETRY_PAUSES[attempt]
 
 
+def retried(request: Callable[[], T]) -> T:
+    """The request's answer, after as many tries as `retry_pause` allows, or its last error."""
+    attempt = 0
+    while True:
+        try:
+            return request()
+        except StreamPCAError:
+            raise
+        except Exception as error:
+            if (pause := retry_pause(error, attempt)) is None:
+                raise
+        time.sleep(pause)
+        attempt += 1
+
+
 @dataclass(frozen=True, repr=False, slots=True)
 class Location:
     """`address` opens the file from any process; `name` is what messages and stores may show.
@@ -113,20 +128,15 @@ class Location:
     def ask(self, call: Callable[[Any, str], T]) -> T:
         """`call(filesystem, path)`, tried again after errors that may pass."""
         filesystem, inner = self.filesystem()
-        attempt = 0
-        while True:
-            try:
-                return call(filesystem, inner)
-            except StreamPCAError:
-                raise
-            except Exception as error:  # Each file system has errors of its own.
-                if (pause := retry_pause(error, attempt)) is None:
-                    raise DataError(
-                        f"Cannot read {self.name}: {self.explain(error)}. "
-                        "Check the address, the credentials and the connection."
-                    ) from None
-            time.sleep(pause)
-            attempt += 1
+        try:
+            return retried(lambda: call(filesystem, inner))
+        except StreamPCAError:
+            raise
+        except Exception as error:  # Each file system has errors of its own.
+            raise DataError(
+                f"Cannot read {self.name}: {self.explain(error)}. "
+                "Check the address, the credentials and the connection."
+            ) from None
 
     def fetch(self, starts: Sequence[int], stops: Sequence[int]) -> list[bytes]:
         """Byte ranges of a remote file, requested side by side."""

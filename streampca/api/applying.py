@@ -19,6 +19,7 @@ from streampca.model.scoring import (
     DIAGNOSTICS,
     Rebuilder,
     Scorer,
+    default_scores_dtype,
     product_dtype,
     rebuilt_dtype,
 )
@@ -65,7 +66,7 @@ class Applier:
         scores, dtype = self._apply(data, diagnostics=False)
         whitening = self._model.whitening
         whitened = scores["scores"] if whitening is None else scores["scores"] * whitening
-        return whitened.astype(np.float64 if dtype == np.float64 else np.float32, copy=False)
+        return whitened.astype(default_scores_dtype(dtype), copy=False)
 
     def coordinates(self, data: Any) -> Array:
         return self._apply(data, diagnostics=False)[0]["scores"]

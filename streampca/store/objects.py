@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
 from streampca.errors import OutputError
-from streampca.location import Location, retry_pause
+from streampca.location import Location, retried
 
 T = TypeVar("T")
 _REQUESTS_AT_ONCE = 16
@@ -80,20 +79,15 @@ class Objects:
 
     def _ask(self, request: Callable[..., T], *args: Any, absent: Any = None, **options: Any) -> T:
         """`absent`, if given, is the answer where nothing is there."""
-        attempt = 0
-        while True:
-            try:
-                return request(*args, **options)
-            except Exception as error:  # Each file system has errors of its own.
-                if isinstance(error, FileNotFoundError) and absent is not None:
-                    return absent
-                if (pause := retry_pause(error, attempt)) is None:
-                    raise OutputError(
-                        f"Cannot write {self.root.name}: {self.root.explain(error)}. "
-                        "Check the bucket, the credentials and the connection."
-                    ) from None
-            time.sleep(pause)
-            attempt += 1
+        try:
+            return retried(lambda: request(*args, **options))
+        except Exception as error:  # Each file system has errors of its own.
+            if isinstance(error, FileNotFoundError) and absent is not None:
+                return absent
+            raise OutputError(
+                f"Cannot write {self.root.name}: {self.root.explain(error)}. "
+                "Check the bucket, the credentials and the connection."
+            ) from None
 
 
 def _for_each(
