@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+# Told of each block's rows, from any thread.
+Tick = Callable[[int], None]
 _SECONDS_BETWEEN_LINES = 5.0
 
 
@@ -25,10 +27,7 @@ class Monitor:
             print(text, file=sys.stderr)
 
     @contextmanager
-    def stage(
-        self, label: str, total: int | None, done: int = 0
-    ) -> Iterator[Callable[[int], None]]:
-        """Gives a function that any thread may call with the rows that it has finished."""
+    def stage(self, label: str, total: int | None, done: int = 0) -> Iterator[Tick]:
         if not self.progress:
             yield lambda rows: None
             return

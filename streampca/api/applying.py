@@ -15,6 +15,7 @@ from streampca.api.opening import open_stack
 from streampca.api.scores import scores_layout, screen_for
 from streampca.errors import DataError
 from streampca.model.model import Model
+from streampca.model.one_row import OneRow
 from streampca.model.scoring import (
     DIAGNOSTICS,
     Rebuilder,
@@ -27,7 +28,7 @@ from streampca.options import Options, in_groups
 from streampca.summaries.arrays import Workspace
 from streampca.summaries.base import Array, NonFinite
 from streampca.tasks.score import Score
-from streampca.tasks.sinks import MemorySink
+from streampca.tasks.sinks import ArraySink, MemorySink
 
 # Up to this many values, setting up threads and blocks costs more than it saves.
 _DIRECT_VALUES = 2**19
@@ -53,20 +54,27 @@ class Applier:
         )
         self._scorers: dict[tuple[Any, bool], Scorer] = {}
         self._rebuilders: dict[np.dtype[Any], Rebuilder] = {}
+        d = model.n_features
+        self._row_shapes = {(1, d), (d,)} - {(1,)} if self._takes_plain_rows else set()
+        self._one_row: dict[np.dtype[Any], OneRow] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Applier, (self._model, self._workers)
 
     def transform(self, data: Any) -> Any:
+        if type(data) is np.ndarray and data.shape in self._row_shapes:
+            one_row = self._one_row.get(data.dtype) or self._new_one_row(data.dtype)
+            if one_row is not None and (found := one_row.scores(data)) is not None:
+                return found
         if is_dask_array(data):
             model, axis = self._model, self._model.settings.sample_axis
             rows = np.expand_dims(data, axis) if _is_one_row(data, model) else data
             # Dask runs a chunk on each core already.
             return map_rows(Applier(model, workers=1).transform, rows, axis)
         scores, dtype = self._apply(data, diagnostics=False)
-        whitening = self._model.whitening
-        whitened = scores["scores"] if whitening is None else scores["scores"] * whitening
-        return whitened.astype(default_scores_dtype(dtype), copy=False)
+        if self._model.whitening is not None:
+            scores["scores"] *= self._model.whitening
+        return scores["scores"].astype(default_scores_dtype(dtype), copy=False)
 
     def coordinates(self, data: Any) -> Array:
         return self._apply(data, diagnostics=False)[0]["scores"]
@@ -96,6 +104,13 @@ class Applier:
             self._rebuilders[dtype] = Rebuilder.of(model, dtype)
         return self._rebuilders[dtype].rebuild(scores)
 
+    def _new_one_row(self, dtype: np.dtype[Any]) -> OneRow | None:
+        if dtype.kind not in "biuf" or dtype.itemsize > 8:
+            return None
+        projector, whitening = self._scorer(dtype, False).projector, self._model.whitening
+        self._one_row[dtype] = OneRow(projector, whitening, default_scores_dtype(dtype))
+        return self._one_row[dtype]
+
     def _scorer(self, dtype: np.dtype[Any], diagnostics: bool) -> Scorer:
         if (dtype, diagnostics) not in self._scorers:
             # A log-likelihood is a small difference of large sums.
@@ -117,12 +132,18 @@ class Applier:
         if is_plain and self._takes_plain_rows and data.size <= _DIRECT_VALUES:
             try:
                 scored = self._scorer(data.dtype, diagnostics).score(data, Workspace())
-                return {"scores": scored.coordinates, **scored.diagnostics}, data.dtype
+                return scored.arrays, data.dtype
             except NonFinite:
                 pass  # The general path names the value, or applies the model's policy to it.
         options = replace(frozen_options(model), workers=self._workers)
         if not isinstance(data, str | list | tuple) and not hasattr(data, "__fspath__"):
             options = _for_objects(options, is_plain=is_plain)
+        return self._read_and_score(data, options, diagnostics)
+
+    def _read_and_score(
+        self, data: Any, options: Options, diagnostics: bool
+    ) -> tuple[dict[str, Array], np.dtype[Any]]:
+        model = self._model
         with Job(Call.of("transform", None, None, {"quiet": True}), options) as job:
             stack = open_stack(data, options, model=model, frozen=True)
             job.place(stack)
@@ -131,12 +152,14 @@ class Applier:
             reading = replace(
                 stack.reading(layout, sparse=scorer.takes_sparse_rows), fingerprints=False
             )
-            work = Score(MemorySink(), reading, screen_for(model, options.missing), scorer)
-            batches = job.read("Scores", None, work, stack, layout).held
-        if not batches:
-            nothing = scorer.score(np.zeros((0, model.n_features)), Workspace())
-            batches = [{"scores": nothing.coordinates, **nothing.diagnostics}]
-        return {n: np.concatenate([b[n] for b in batches]) for n in batches[0]}, stack.dtype
+            nothing = scorer.score(np.zeros((0, model.n_features)), Workspace()).arrays
+            in_place = stack.extent.counted and job.options.scheduler is None
+            sink = ArraySink.like(nothing, stack.extent.n_rows) if in_place else MemorySink()
+            work = Score(sink, reading, screen_for(model, options.missing), scorer)
+            batches = [nothing, *job.read("Scores", None, work, stack, layout).held]
+        if isinstance(sink, ArraySink):
+            return sink.arrays, stack.dtype
+        return {name: np.concatenate([b[name] for b in batches]) for name in nothing}, stack.dtype
 
 
 def _is_one_row(data: Any, model: Model) -> bool:

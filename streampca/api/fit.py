@@ -127,14 +127,17 @@ def _check_rmse(job: Job, facts: dict[str, Any]) -> None:
 def _learn(job: Job, stack: Stack, recipe: Recipe, method: Method) -> Learned:
     """A stream is spooled unless one read of it is sure to be enough."""
     options = job.options
-    if not stack.rereadable and not job.writes_scores:
+    if stack.rereadable:
+        return learn(job, stack, recipe, method)
+    if not job.writes_scores:
         if options.one_pass and method.truncates and not needs_columns_first(recipe, method):
-            return learn(job, stack, recipe)
+            return learn(job, stack, recipe, method)
         if options.method != "svd" and (
             layout := job.within_budget(partial(_one_read, stack, options))
         ):
             return learn_in_one_read(job, stack, recipe, layout)
-    return learn(job, job.spooled(stack), recipe)
+    stack = job.spooled(stack)
+    return learn(job, stack, recipe, plan_method(job, stack, Needs()))
 
 
 def _one_read(stack: Stack, options: Options, capacity: Capacity) -> Layout | None:

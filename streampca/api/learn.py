@@ -62,10 +62,9 @@ def finer(needs: Needs, method: Method) -> Needs:
     return replace(needs, precision=PRECISIONS[PRECISIONS.index(method.precision) + 1])
 
 
-def learn(job: Job, stack: Stack, recipe: Recipe) -> Learned:
+def learn(job: Job, stack: Stack, recipe: Recipe, method: Method) -> Learned:
     """Starts cheaply, and reads again with finer arithmetic or a larger rank if it must."""
     needs, columns = Needs(), None
-    method = plan_method(job, stack, needs)
     while True:
         if columns is None and needs_columns_first(recipe, method):
             columns = read_columns(job, stack)

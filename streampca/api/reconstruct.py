@@ -47,7 +47,7 @@ def reconstruct(
     dtype, d = rebuilt_dtype(model, source.dtype), model.n_features
 
     def lay_out(capacity: Capacity) -> Layout:
-        demand = demands.scores(d, model.n_components, 3 * dtype.itemsize)
+        demand = demands.scores(stack.extent, d, model.n_components, 3 * dtype.itemsize)
         layout = arrange(demand, stack.extent, capacity)
         check_budget(layout.peak_bytes, capacity, f"Rebuilding rows of {d:,} features")
         return layout

@@ -62,11 +62,9 @@ def scores_layout(
     stack: Stack, model: Model, options: Options, capacity: Capacity, beside: int = 0
 ) -> Layout:
     width = product_dtype(model, stack.dtype).itemsize
-    fills = options.missing == "mean"
-    demand = demands.scores(model.n_features, model.n_components, width, fills=fills, beside=beside)
-    sparsely = demands.projecting_sparsely(
-        demand, model.n_features, model.n_components, stack.extent.density
-    )
+    d, count, fills = model.n_features, model.n_components, options.missing == "mean"
+    demand = demands.scores(stack.extent, d, count, width, fills=fills, beside=beside)
+    sparsely = demands.projecting_sparsely(demand, d, count, stack.extent.density)
     layout = arrange(sparsely, stack.extent, capacity)
     if layout.sparse and layout.peak_bytes > capacity.budget:
         layout = arrange(demand, stack.extent, capacity)

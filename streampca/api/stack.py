@@ -98,7 +98,8 @@ class Stack:
         hungriest = {max(kinds, key=lambda i: reader_bytes(i, n)) for n in (1, 4096) if kinds}
         # A packed block; a copy without absent features or dropped rows, and its mask; the ids.
         per_row = d * size + d * (size + 2) * (self.dtype.kind == "f")
-        per_row += _ID_COPIES * self.id_bytes * (self.id_dtype is not None)
+        id_bytes = self.id_bytes * (self.id_dtype is not None)
+        per_row += _ID_COPIES * id_bytes
         densities = [source.density for source in self.sources]
         return Extent(
             density=1.0 if None in densities else max(filter(None, densities), default=0.0),
@@ -107,6 +108,7 @@ class Stack:
             n_rows=sum(piece.rows for piece in self.pieces),
             counted=self.receipts is not None or all(s.n_rows is not None for s in self.sources),
             n_features=d,
+            id_bytes=id_bytes,
             n_inputs=len(self.sources),
             n_parts=len(self.pieces),
             dtype=self.dtype.name,

@@ -44,14 +44,13 @@ def is_dask(data: Any) -> bool:
 
 def table_values(owner: BaseEstimator, data: Any, *, first: bool, least_rows: int = 0) -> Any:
     """A table's values, neither scanned nor needlessly copied. `owner` has or gets its columns."""
-    if (
-        not first
-        and type(data) is np.ndarray
-        and data.shape[1:] == (owner.n_features_in_,)
-        and data.dtype.kind in "biuf"
-        and not hasattr(owner, "feature_names_in_")
-    ):
-        return data
+    # scikit-learn's checks would pass such an array, and can take longer than fitting it.
+    is_plain = type(data) is np.ndarray and data.ndim == 2 and data.dtype.kind in "biuf"
+    if is_plain and not hasattr(owner, "feature_names_in_"):
+        if first and data.shape[0] >= least_rows and data.shape[1]:
+            owner.n_features_in_ = data.shape[1]
+        if data.shape[1] == getattr(owner, "n_features_in_", None):
+            return data
     try:
         if hasattr(data, "columns"):
             validate_data(owner, data, reset=first, skip_check_array=True)

@@ -174,23 +174,16 @@ class Finisher:
         """Signs follow the predecessor's components, as far as it has them."""
         draft = self.draft(spectrum.head(count))
         components = self._with_null_directions(draft.components, count)
-        followed = components[:0] if predecessor is None else predecessor.directions()
-        for j, component in enumerate(components):
-            lean = component @ followed[j] if j < len(followed) else 0.0
-            if abs(lean) <= _SIGN_TIE:
-                sizes = np.abs(component)
-                lean = component[np.argmax(sizes >= sizes.max() - _SIGN_TIE)]
-            if lean < 0:
-                np.negative(component, out=component)
-        padding = (0, count - draft.n_components)
-        variances = np.pad(draft.explained_variance, padding)
+        components *= _signs(components, predecessor)[:, None]
+        padding = np.zeros(count - draft.n_components)
+        variances = np.concatenate([draft.explained_variance, padding])
         whitening = self._whitening(components, variances) if self.recipe.options.whiten else None
         components[:, self.absent] = np.nan
         return replace(
             draft,
             components=components,
             explained_variance=variances,
-            variance_error=np.pad(draft.variance_error, padding),
+            variance_error=np.concatenate([draft.variance_error, padding]),
             whitening=whitening,
         )
 
@@ -214,6 +207,8 @@ class Finisher:
         components = np.empty((count, len(self.absent)))
         components[: len(vectors)] = vectors
         known = len(vectors)
+        if known == count:
+            return components
         rng = np.random.default_rng(0)
         while known < count:
             rng.standard_normal(out=components[known:])
@@ -232,3 +227,15 @@ class Finisher:
         grain = about_zero.diagonal(self.moments, self.summary.weight) / self.summary.weight
         real = variances > along(components, grain) / 2
         return np.divide(1, np.sqrt(variances), out=np.zeros_like(variances), where=real)
+
+
+def _signs(components: Array, predecessor: Model | None) -> Array:
+    """Those that turn each component towards its predecessor, or else its largest entry up."""
+    least = np.maximum(components.max(axis=1), -components.min(axis=1))[:, None] - _SIGN_TIE
+    largest = ((components >= least) | (components <= -least)).argmax(axis=1)
+    leans = components[np.arange(len(components)), largest]
+    if predecessor is not None:
+        followed = predecessor.directions()[: len(components)]
+        cosines = np.vecdot(components[: len(followed)], followed)
+        np.copyto(leans[: len(followed)], cosines, where=np.abs(cosines) > _SIGN_TIE)
+    return np.where(leans < 0, -1.0, 1.0)

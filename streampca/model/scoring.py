@@ -31,6 +31,11 @@ class Scored(NamedTuple):
     error: float
     diagnostics: dict[str, Array]
 
+    @property
+    def arrays(self) -> dict[str, Array]:
+        """What there is for each row, under its name in a store."""
+        return {"scores": self.coordinates, **self.diagnostics}
+
 
 def default_scores_dtype(input_dtype: Any) -> str:
     return "float64" if np.dtype(input_dtype) == np.float64 else "float32"

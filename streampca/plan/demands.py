@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from streampca.plan.layout import Demand
+from streampca.plan.layout import Demand, Extent
 from streampca.store.arrays import CHUNK_BYTES
+from streampca.summaries.arrays import CACHED_VALUES
 from streampca.summaries.base import Precision, working_dtype
 from streampca.summaries.eigen import eigen_bytes
 from streampca.summaries.one_read import gathered_rows
@@ -13,15 +14,13 @@ from streampca.summaries.polish import PROBES
 from streampca.summaries.svd import stack_rows
 from streampca.tasks.reading import SPARSE_BLOCK_ROWS
 
-# A block of narrow rows stays in the cache between its several sweeps.
-_CACHED_VALUES = 2**18
 # Moments and their temporaries, as float64 vectors of a row's length.
 _VECTORS = 20
 # Below these densities a sparse product beats making the block dense and using BLAS.
 SPARSE_GRAM, _SPARSE_PROJECTION = 0.04, 0.1
 _PANELS = 16_000_000
 # Chunks being gathered, encoded and written, with their ids.
-_WRITING = 6 * CHUNK_BYTES
+_CHUNKS_WRITING = 6
 
 
 def model_bytes(d: int, count: int) -> int:
@@ -29,7 +28,7 @@ def model_bytes(d: int, count: int) -> int:
 
 
 def columns(d: int, density: float = 1) -> Demand:
-    rows = max(16, _CACHED_VALUES // d)
+    rows = max(16, CACHED_VALUES // d)
     return Demand(
         state=8 * _VECTORS * d, per_row=17 * d, best_rows=rows, good_rows=16, sparse=density < 0.5
     )
@@ -46,7 +45,7 @@ def covariance(d: int, count: int, precision: Precision, *, imputes: bool) -> De
         working=width * d * d + recentring + min(_PANELS, 2 * matrix + 4096 * d),
         per_row=d * (width + 18 * imputes),
         afterwards=state + max(solving, recentring) + model_bytes(d, count),
-        best_rows=max(3 * _CACHED_VALUES // d, 2048, min(4 * d, 8192)),
+        best_rows=max(2 * CACHED_VALUES // d, 2048, min(4 * d, 8192)),
         good_rows=2048,
         least_task_rows=4096,
         operations_per_row=d * d * width / 4,
@@ -92,7 +91,7 @@ def all_rows(n: int, d: int, count: int, precision: Precision) -> Demand:
         working=(width + 16) * held * d if n > d else 0,
         per_row=9 * d,
         afterwards=width * size * d + solving + 2 * model_bytes(d, count),
-        best_rows=stack_rows(d, d) if n > d else max(1, 8 * _CACHED_VALUES // d),
+        best_rows=stack_rows(d, d) if n > d else max(1, 8 * CACHED_VALUES // d),
         good_rows=16,
         least_task_rows=8 * d,
         operations_per_row=20 * d * d if n > d else 0,
@@ -144,7 +143,7 @@ def polish(
         working=_PANELS,
         per_row=(width + 8 * fills) * d + 16 * directions,
         afterwards=block + max(projected, 8 * rank * d, 2 * model_bytes(d, count)),
-        best_rows=max(512, _CACHED_VALUES // d),
+        best_rows=max(512, CACHED_VALUES // d),
         good_rows=128,
         least_task_rows=1024,
         operations_per_row=directions * d * width,
@@ -152,15 +151,20 @@ def polish(
     )
 
 
-def scores(d: int, count: int, width: int, *, fills: bool = False, beside: int = 0) -> Demand:
+def scores(
+    extent: Extent, d: int, count: int, width: int, *, fills: bool = False, beside: int = 0
+) -> Demand:
     """Also serves for rebuilding rows. `beside` is what the job has come to hold since it began."""
+    # No output is wider than the rows in float64, with their diagnostics and ids.
+    whole = extent.n_rows * (8 * (d + 3) + extent.id_bytes) * (1 if extent.counted else 2)
+    chunk = min(CHUNK_BYTES, whole)
     return Demand(
         shared=beside + model_bytes(d, count) + width * count * d,
-        state=2 * CHUNK_BYTES,
-        working=_WRITING,
+        state=2 * chunk,
+        working=_CHUNKS_WRITING * chunk,
         per_row=(width + 8 * fills) * d + 40 * count,
-        afterwards=_WRITING,
-        best_rows=max(256, 2 * _CACHED_VALUES // d),
+        afterwards=_CHUNKS_WRITING * chunk,
+        best_rows=max(CACHED_VALUES // d, min(8 * count, 512), 32),
         good_rows=64,
         least_task_rows=256,
         operations_per_row=count * d * width / 2,

@@ -38,6 +38,7 @@ class Extent:
     # The share of values that are stored, and the memory of a block kept so, if all are sparse.
     density: float = 1.0
     sparse_bytes: int = 0
+    id_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,9 @@ def _layout(demand: Demand, extent: Extent, capacity: Capacity, workers: int, ro
     )
     rounds_most = extent.n_rows // (slots * max(demand.least_task_rows, rows))
     rounds_short = math.ceil(extent.n_rows * operations / _TASK_OPERATIONS / slots)
-    rounds = max(1, min(rounds_most, max(capacity.tasks_per_worker, rounds_short)))
+    # More tasks even out the workers' speeds, but each begins by touching fresh memory.
+    rounds_even = min(capacity.tasks_per_worker, rounds_most // 4)
+    rounds = max(1, rounds_even, min(rounds_most, rounds_short))
     tasks = max(1, min(extent.n_parts, rounds * slots))
     peak += capacity.held + _PROCESS_OVERHEAD
     device = capacity.device if demand.accelerated else None

@@ -218,7 +218,7 @@ class _Choice:
             width = working_dtype(self.precision).itemsize
             beside = demand.state + demands.model_bytes(self.d, count)
             fills = self.options.missing == "mean"
-            scoring = demands.scores(self.d, count, width, fills=fills, beside=beside)
+            scoring = demands.scores(self.extent, self.d, count, width, fills=fills, beside=beside)
             peak = max(peak, arrange(scoring, self.extent, self.capacity).peak_bytes)
         operations = self.extent.n_rows * demand.operations_per_row + solving
         return Method(name, reason, self.precision, rank, truncates, layout, peak, operations)

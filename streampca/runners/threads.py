@@ -14,7 +14,8 @@ from typing import Any
 
 from streampca.blas import blas_threads
 from streampca.location import Location
-from streampca.runners.base import Capacity, Milestone, State, Tick, Work
+from streampca.progress import Tick
+from streampca.runners.base import Capacity, Milestone, State, Work
 from streampca.runners.machine import return_freed_memory
 
 

@@ -50,7 +50,7 @@ class ArraySource(Source):
         self.values = np.asarray(values).transpose(axes)
         self.n_rows = len(self.values)
         self.mask = None
-        if np.ma.getmask(values) is not np.ma.nomask:
+        if hasattr(values, "mask") and np.ma.getmask(values) is not np.ma.nomask:
             self.mask = np.ma.getmaskarray(values).transpose(axes)
             self.dtype = self.dtype if self.dtype.kind == "f" else np.dtype(np.float64)
 

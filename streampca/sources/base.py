@@ -16,6 +16,7 @@ from streampca.features import Features
 from streampca.location import Location
 
 PART_BYTES = 16 * 2**20
+_LEAST_PARTS, _LEAST_PART_BYTES, _LEAST_PART_ROWS = 8, 2**20, 1536
 MAX_FEATURES = 50_000_000
 MAX_CHUNK_BYTES = 4 * 2**30
 
@@ -106,7 +107,7 @@ class Source(ABC):
 
     @abstractmethod
     def parts(self) -> Sequence[Part]:
-        """The parts in row order, fixed by the input's layout alone, of about PART_BYTES each."""
+        """The parts in row order, fixed by the input's layout alone, of up to about PART_BYTES."""
 
     @abstractmethod
     def blocks(self, part: Part, rows: int) -> Iterator[Block]:
@@ -139,7 +140,12 @@ class Source(ABC):
 
 def row_parts(n_rows: int, row_bytes: int, chunk_rows: int = 1) -> list[Part]:
     """Parts counted in rows, which never divide a chunk."""
-    step = max(1, PART_BYTES // max(1, row_bytes * chunk_rows)) * chunk_rows
+    size = PART_BYTES
+    # A small input is cut finer, so that it too keeps several cores busy.
+    least = max(_LEAST_PART_BYTES, _LEAST_PART_ROWS * row_bytes)
+    while size >= 2 * least and n_rows * row_bytes < _LEAST_PARTS * size:
+        size //= 2
+    step = max(1, size // max(1, row_bytes * chunk_rows)) * chunk_rows
     return [
         Part(start, min(start + step, n_rows), min(step, n_rows - start))
         for start in range(0, n_rows, step)

@@ -6,6 +6,8 @@ small matrices stay in numpy. Beyond the standard, it assumes that slices are vi
 
 from __future__ import annotations
 
+import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,12 +16,16 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 # A numpy array, one on a device, or where a function says so a scipy CSR array.
 Rows = Any
+# A block of this many values stays in the cache between its several sweeps.
+CACHED_VALUES = 2**18
 # numpy pays for each row of a broadcast, so short rows are joined into runs of this length.
-_RUN_LENGTH = 2048
+_RUN_LENGTH = 8192
+_SUMMED_SQUARES = 2048
 # The rounding bounds assume that float32 sums run over about this many rows. BLAS keeps to that
 # in a matrix product, but not in a product with a vector, and narrow blocks are very long.
 _SUMMED_ROWS = 512
 _NARROW = 16
+_LOOKUPS = 2**15
 _BATCH_VALUES = 2**24
 # Rows a power of two apart share cache sets, which slows the mirroring of a symmetric product.
 _PADDING = 16
@@ -87,12 +93,29 @@ class Workspace:
         return self._copies[id(array)][1]
 
 
+def widen_halves(values: Array, out: Array) -> Array:
+    """out[...] = values, both contiguous. A table is three times as fast as numpy's conversion."""
+    table, bits, flat = _halves(out.dtype), values.reshape(-1).view(np.uint16), out.reshape(-1)
+    # In steps, since the indices are first widened too.
+    for start in range(0, len(bits), _LOOKUPS):
+        table.take(bits[start : start + _LOOKUPS], out=flat[start : start + _LOOKUPS], mode="wrap")
+    return out
+
+
+@cache
+def _halves(dtype: np.dtype[Any]) -> Array:
+    with np.errstate(invalid="ignore"):
+        return np.arange(2**16, dtype=np.uint16).view(np.float16).astype(dtype)
+
+
 def subtract_row(values: Rows, row: Rows, out: Rows) -> Rows:
     """values − row, computed in the dtype of `out`."""
     if not isinstance(out, np.ndarray):
         out[...] = namespace(out).astype(values, out.dtype, copy=False)
         out -= row
         return out
+    if values.dtype == np.float16 and values.flags.c_contiguous and values.size >= _LOOKUPS:
+        values = widen_halves(values, out)
     run = _RUN_LENGTH // len(row)
     whole = len(values) // run * run if run > 1 and values.flags.c_contiguous else 0
     if whole:
@@ -109,16 +132,21 @@ def gram(rows: Rows, workspace: Workspace) -> Rows:
     n, d = rows.shape
     if is_sparse(rows):
         return (rows.T.tocsr() @ rows).toarray(out=workspace.take((d, d), rows.dtype))
-    if isinstance(rows, np.ndarray) and (d >= _NARROW or rows.dtype == np.float64):
+    if isinstance(rows, np.ndarray) and d >= _NARROW:
         # One buffer on both sides makes numpy call syrk, which does half the work.
         return np.matmul(rows.T, rows, out=workspace.take((d, d + _PADDING), rows.dtype)[:, :d])
-    xp, whole = namespace(rows), n - n % _SUMMED_ROWS
+    # BLAS is slow on a few columns unless they come in fours, so such rows are laid side by side.
+    abreast = 4 // math.gcd(d, 4) if d < _NARROW else 1
+    slab_rows, width = abreast * _SUMMED_ROWS, abreast * d
+    xp, whole = namespace(rows), n - n % slab_rows
     rest = rows[whole:, :] if whole < n else rows[:0, :]
     total = xp.astype(rest.T @ rest, xp.float64, copy=False)
-    step = _SUMMED_ROWS * max(1, _BATCH_VALUES // d**2)
+    step = slab_rows * max(1, _BATCH_VALUES // width**2)
     for start in range(0, whole, step):
-        slabs = xp.reshape(rows[start : min(start + step, whole), :], (-1, _SUMMED_ROWS, d))
-        total += xp.sum(slabs.mT @ slabs, axis=0, dtype=xp.float64)
+        slabs = xp.reshape(rows[start : min(start + step, whole), :], (-1, _SUMMED_ROWS, width))
+        products = xp.sum(slabs.mT @ slabs, axis=0, dtype=xp.float64)
+        for first in range(0, width, d):
+            total += products[first : first + d, first : first + d]
     return total
 
 
@@ -154,11 +182,11 @@ def sum_of_squares(rows: Rows) -> float:
         return float(squares_along(rows, 1).sum(dtype=np.float64))
     # BLAS sums a run of float32 squares accurately, and float64 sums the runs.
     flat = rows.reshape(-1)
-    whole = len(flat) - len(flat) % _RUN_LENGTH
+    whole = len(flat) - len(flat) % _SUMMED_SQUARES
     total = float(flat[whole:] @ flat[whole:])
     if whole:
         total += float(
-            squares_along(flat[:whole].reshape(-1, _RUN_LENGTH), 1).sum(dtype=np.float64)
+            squares_along(flat[:whole].reshape(-1, _SUMMED_SQUARES), 1).sum(dtype=np.float64)
         )
     return total
 

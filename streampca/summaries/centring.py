@@ -11,6 +11,7 @@ from streampca.summaries.arrays import (
     Rows,
     beside,
     column_sums,
+    float_dtype,
     is_sparse,
     namespace,
     on_host,
@@ -67,7 +68,7 @@ def _centre_complete(values: Rows, weights: Array | None, out: Rows) -> Centred:
     anchor = xp.astype(values[first, :], out.dtype)
     centre = anchor + beside(shares, out) @ subtract_row(sample, anchor, out[: len(shares), :])
     rows = subtract_row(values, centre, out)
-    roots = beside(np.ones(n, np.float32) if weights is None else np.sqrt(weights), out)
+    roots = beside(np.ones(n, float_dtype(out)) if weights is None else np.sqrt(weights), out)
     if weights is not None:
         rows *= roots[:, None]
     sums = column_sums(roots, rows)

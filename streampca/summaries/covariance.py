@@ -154,12 +154,16 @@ class CovarianceSummary(Summary[BlockProduct | GapProducts]):
         self.gaps = self.gaps and self.gaps.decayed(factor)
 
     def _join(self, moments: Moments, scatter: Rows, rounding: Array) -> None:
+        is_first = not self.complete.observed.any()
         self._links.append(self.complete.link_to(moments))
         self.complete = self.complete.merged(moments)
-        if isinstance(scatter, np.ndarray):
-            self.scatter += scatter
-        else:
+        if not isinstance(scatter, np.ndarray):
             self._on_device = scatter if self._on_device is None else self._on_device + scatter
+        elif is_first:
+            # Adding to pages that were never touched would fault on each of them twice.
+            self.scatter[...] = scatter
+        else:
+            self.scatter += scatter
         self.rounding += rounding
         if len(self._links) >= _DEFERRED_ROWS:
             self._apply_deferred()

@@ -32,7 +32,7 @@ def leading_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
     size = len(matrix)
     if size <= _SMALL or count == 0:
         # Woken threads go on spinning for a tenth of a second, which costs more than they save.
-        with blas_threads(1) if size <= _THREADED and blas_threads.is_ready else nullcontext():
+        with blas_threads(1) if size <= _THREADED else nullcontext():
             values, vectors = np.linalg.eigh(matrix if count else matrix[:0, :0])
         return values[::-1][:count], vectors.T[::-1][:count].reshape(count, size)
     if count <= size // 16 and (found := _iterate(matrix, count)):

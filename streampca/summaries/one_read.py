@@ -15,6 +15,7 @@ from typing import Self
 
 import numpy as np
 
+from streampca.summaries.arrays import CACHED_VALUES
 from streampca.summaries.base import Array, NonFinite, OutOfRange, Summary
 from streampca.summaries.checked import CheckedProducts, Wanted
 from streampca.summaries.combine import PcaSummary, as_svd
@@ -26,7 +27,6 @@ from streampca.summaries.svd import Fixed, SvdSummary
 Rows = tuple[Array, Array | None]
 # Sums of squares of such values stay finite over any number of rows.
 _LARGEST = 1e140
-_CACHED_VALUES = 2**18
 
 
 def gathered_rows(d: int) -> int:
@@ -143,7 +143,7 @@ class OneReadSummary(Summary[Rows]):
                 self._take(*self._pending_rows(), self.wanted)
                 self.n_pending = 0
             return
-        count = max(1, len(values) // max(least, _CACHED_VALUES // self.n_features))
+        count = max(1, len(values) // max(least, CACHED_VALUES // self.n_features))
         for start, stop in pairwise(len(values) * i // count for i in range(count + 1)):
             shares = None if weights is None else weights[start:stop]
             self._take(values[start:stop], shares, self.wanted)

@@ -13,7 +13,15 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from streampca.summaries.arrays import Rows, beside, empty_beside, float_dtype, namespace, on_host
+from streampca.summaries.arrays import (
+    CACHED_VALUES,
+    Rows,
+    beside,
+    empty_beside,
+    float_dtype,
+    namespace,
+    on_host,
+)
 from streampca.summaries.base import PRECISIONS, Array, Precision, Summary, working_dtype
 from streampca.summaries.centring import centre_block
 from streampca.summaries.factor import factor_eigenpairs, left_singular_pairs
@@ -45,7 +53,7 @@ class StackedBlock(NamedTuple):
 
 def stack_rows(rank: int, d: int) -> int:
     """How many new rows to stack under the factor between rotations, for the least work a row."""
-    return max(2 * rank, 64) if rank < d else max(2 * d, 2**18 // d)
+    return max(2 * rank, 64) if rank < d else max(2 * d, CACHED_VALUES // d)
 
 
 @dataclass(kw_only=True, eq=False)

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from streampca.model.scoring import Rebuilder
+from streampca.progress import Tick
 from streampca.tasks.pieces import Task
-from streampca.tasks.reading import Reading, TaskReader, Tick
+from streampca.tasks.reading import Reading, TaskReader
 from streampca.tasks.score import Finishing, Writing, Written
 from streampca.tasks.sinks import Batch, Spill
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from streampca.devices import ArrayApiDevice
 from streampca.errors import DataError, InputChangedError
+from streampca.progress import Tick
 from streampca.sources.base import Block
 from streampca.summaries.arrays import Workspace
 from streampca.summaries.base import Array
@@ -18,7 +19,6 @@ from streampca.tasks.fingerprint import RECEIPT, Fingerprint, hashed
 from streampca.tasks.pieces import Piece, Task
 from streampca.tasks.shaping import UnfitCount
 
-Tick = Callable[[int], None]
 SPARSE_BLOCK_ROWS = 2**15
 # A shorter sparse block is not worth the sweep over a whole matrix that each block costs.
 _LEAST_SPARSE_ROWS = 128

@@ -10,13 +10,14 @@ import numpy as np
 
 from streampca.model.encoding import Encoding
 from streampca.model.scoring import Scored, Scorer
+from streampca.progress import Tick
 from streampca.summaries.arrays import Workspace, on_host, sum_of_squares
 from streampca.summaries.base import Array
 from streampca.summaries.polish import Image
 from streampca.summaries.projector import Projector
 from streampca.tasks.fingerprint import no_receipts
 from streampca.tasks.pieces import Task
-from streampca.tasks.reading import Reading, Rows, TaskReader, Tick
+from streampca.tasks.reading import Reading, Rows, TaskReader
 from streampca.tasks.screening import Screen
 from streampca.tasks.sinks import Batch, Sink
 
@@ -120,7 +121,7 @@ class _Projecting(Writing):
         written.squares += scored.squares
         written.captured += scored.captured
         written.error += scored.error
-        batch = {"scores": scored.coordinates, **scored.diagnostics}
+        batch = scored.arrays
         if kept is not None:
             batch = {name: _among_dropped(array, kept) for name, array in batch.items()}
         return batch if rows.ids is None else {**batch, "sample_id": rows.ids.copy()}

@@ -35,6 +35,23 @@ class MemorySink:
         held.extend(later)
 
 
+@dataclass(frozen=True, eq=False)
+class ArraySink(MemorySink):
+    """Arrays of this process with a row for each of the input's, which are filled in place."""
+
+    arrays: Batch
+
+    @classmethod
+    def like(cls, batch: Batch, n_rows: int) -> ArraySink:
+        return cls({name: np.empty((n_rows, *a.shape[1:]), a.dtype) for name, a in batch.items()})
+
+    def take(self, held: list[Any], first_row: int, batches: Iterable[Batch]) -> None:
+        for batch in batches:
+            rows = slice(first_row, first_row := first_row + len(batch["scores"]))
+            for name, array in self.arrays.items():
+                array[rows] = batch[name]
+
+
 @dataclass(frozen=True)
 class Spill:
     """A scratch file of batches, each of them one .npy record for each name."""

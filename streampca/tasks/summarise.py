@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from streampca.progress import Tick
 from streampca.summaries.arrays import is_sparse
 from streampca.summaries.base import Array, Summary
 from streampca.tasks.fingerprint import no_receipts
 from streampca.tasks.pieces import Task
-from streampca.tasks.reading import Reading, Rows, TaskReader, Tick
+from streampca.tasks.reading import Reading, Rows, TaskReader
 from streampca.tasks.screening import Screen
 
 

@@ -78,7 +78,8 @@ def scale_down(checkpoint_seconds=None):
 
     def in_small_tasks(demand, *args):
         rows = min(demand.best_rows, 128)
-        return arrange(replace(demand, best_rows=rows, least_task_rows=rows), *args)
+        layout = arrange(replace(demand, best_rows=rows, least_task_rows=rows), *args)
+        return replace(layout, tasks=max(layout.tasks, 8))
 
     small = {**_SMALL, "arrange": in_small_tasks}
     for name, module in list(sys.modules.items()):
