@@ -88,6 +88,8 @@ def _places(features: Features) -> tuple[Array, Array] | None:
     north, east = north_and_east(features)
     if north is None or east is None or north.dims != east.dims or len(long_axes(features)) != 1:
         return None
+    if north.values.size < features.count:  # A profile at one place is no map.
+        return None
     return features.spread(east), features.spread(north)
 
 

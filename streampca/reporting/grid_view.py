@@ -55,10 +55,10 @@ def edges(features: Features) -> tuple[Edge, Edge]:
     free = sorted(others[: [up, across].count(None)])
     up = free.pop(0) if up is None else up
     across = free.pop(0) if across is None else across
-    return edge(features, up, north, rising=False), edge(features, across, east, rising=True)
+    return _edge(features, up, north, rising=False), _edge(features, across, east, rising=True)
 
 
-def edge(features: Features, axis: int, compass: Coordinate | None, *, rising: bool) -> Edge:
+def _edge(features: Features, axis: int, compass: Coordinate | None, *, rising: bool) -> Edge:
     """`rising` is the direction of plain indices: an image's rows run downwards."""
     size = features.shape[axis]
     order, places, label = np.arange(size), np.arange(size, dtype=float), ""

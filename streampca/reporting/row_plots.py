@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap, LogNorm, Normalize
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 
 from streampca.reporting import style
 from streampca.summaries.base import Array
@@ -49,8 +49,7 @@ def pairs(scores: Array, rows: Array, titles: list[str]) -> style.Plot:
         else:
             drawn = axes.scatter(scores[:, x], scores[:, y], c=rows, norm=norm, **_dots(len(rows)))
         axes.locator_params(nbins=5)
-    label = "Rows in a cell" if dense else "Row"
-    style.colour_bar(figure, drawn, panels, label, format=EngFormatter(sep=""))
+    style.colour_bar(figure, drawn, panels, "Rows in a cell" if dense else "Row")
     return figure
 
 
@@ -73,7 +72,7 @@ def cloud(scores: Array, rows: Array, titles: list[str]) -> style.Plot:
             axis.set_major_locator(MaxNLocator(4))
             axis.set_pane_color("#f8f9fb")
             axis.line.set_color(style.MASKED)
-    style.colour_bar(figure, ScalarMappable(norm), panels, "Row", format=EngFormatter(sep=""))
+    style.colour_bar(figure, ScalarMappable(norm), panels, "Row")
     return figure
 
 

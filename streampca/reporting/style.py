@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from matplotlib import font_manager
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 
 from streampca.model.model import Model
 from streampca.summaries.base import Array
@@ -28,8 +29,8 @@ class Plot(Figure):
         return picture.getvalue()
 
 
-def blank(height: float, width: float = WIDTH) -> Plot:
-    return Plot(figsize=(width, height), layout="constrained")
+def blank(height: float) -> Plot:
+    return Plot(figsize=(WIDTH, height), layout="constrained")
 
 
 def panels(count: int, across: int, height: float) -> tuple[Plot, list[Any]]:
@@ -37,10 +38,10 @@ def panels(count: int, across: int, height: float) -> tuple[Plot, list[Any]]:
     across = min(across, count)
     down = math.ceil(count / across)
     figure = blank(height * down)
-    return figure, [tidy(figure.add_subplot(down, across, i + 1)) for i in range(count)]
+    return figure, [_tidy(figure.add_subplot(down, across, i + 1)) for i in range(count)]
 
 
-def tidy(axes: Any) -> Any:
+def _tidy(axes: Any) -> Any:
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[:].set_color(MASKED)
     axes.tick_params(color=MASKED, labelcolor=INK, labelsize=8.5)
@@ -54,10 +55,11 @@ def entitle(axes: Any, title: str) -> None:
     axes.set_title(title, loc="left", size=9.5, color=INK, **as_text([title]))
 
 
-def colour_bar(figure: Figure, mappable: Any, axes: list[Any], label: str, **more: Any) -> None:
-    bar = figure.colorbar(mappable, ax=axes, **{"pad": 0.015, "aspect": 30, "shrink": 0.8, **more})
+def colour_bar(figure: Figure, mappable: Any, axes: list[Any], label: str) -> None:
+    counts = EngFormatter(sep="")
+    bar = figure.colorbar(mappable, ax=axes, pad=0.015, aspect=30, shrink=0.8, format=counts)
     bar.outline.set_visible(False)
-    tidy(bar.ax).minorticks_off()
+    _tidy(bar.ax).minorticks_off()
     bar.set_label(label)
 
 

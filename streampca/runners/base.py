@@ -9,9 +9,9 @@ from typing import Any, Protocol, TypeVar
 
 from streampca.devices import ArrayApiDevice
 from streampca.location import Location
+from streampca.progress import Tick
 
 State = TypeVar("State")
-Tick = Callable[[int], None]
 # Told of a task once it and all before it are merged, with a way to get that settled state.
 # The state is valid only during the call.
 Milestone = Callable[[Any, Callable[[], Any]], None]

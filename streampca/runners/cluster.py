@@ -17,9 +17,10 @@ from distributed.comm import CommClosedError
 
 from streampca.errors import ClusterError
 from streampca.location import Location, redact
+from streampca.progress import Tick
 from streampca.runners import on_worker
 from streampca.runners.access import Access, marked
-from streampca.runners.base import Capacity, Milestone, State, Tick, Work
+from streampca.runners.base import Capacity, Milestone, State, Work
 from streampca.runners.connection import ask, connect, present_workers, requested_workers
 from streampca.runners.folding import Folding, TaskLost
 from streampca.runners.machine import this_process, usable_cores

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from distributed import Future
 
 from streampca.runners.base import Upstream
+from streampca.sources.dask_graph import nodes_behind
 
 
 class Feed(NamedTuple):
@@ -38,15 +39,14 @@ class Feeder:
         for graph in graphs:
             self._nodes |= graph.nodes
         self._held: dict[Hashable, Future] = {}
-        self._uses.update(
-            key for node in self._unsent(list(self._uses)).values() for key in node.dependencies
-        )
+        needed = nodes_behind(self._nodes, self._uses)
+        self._uses.update(key for node in needed.values() for key in node.dependencies)
         # What most parts read, such as an open store or a mean, goes to every worker anyway.
         most = min(graphs.values(), default=0) / 2
         self._everywhere = {key for key, uses in self._uses.items() if uses > max(1, most)}
 
     def next(self, chunks: list[Hashable]) -> Feed:
-        nodes = self._unsent(chunks)
+        nodes = nodes_behind(self._nodes, chunks, self._held)
         used = [*chunks, *(key for node in nodes.values() for key in node.dependencies)]
         self._uses.subtract(used)
         kept = [key for key in nodes if self._uses[key]]
@@ -62,13 +62,3 @@ class Feeder:
     def release(self) -> None:
         while self._held:
             self._held.popitem()[1].release()
-
-    def _unsent(self, keys: list[Hashable]) -> dict[Hashable, Any]:
-        """A key without a node is a future that the graph was built on."""
-        found, waiting = {}, list(keys)
-        while waiting:
-            key = waiting.pop()
-            if key in self._nodes and key not in found and key not in self._held:
-                found[key] = self._nodes[key]
-                waiting.extend(found[key].dependencies)
-        return found

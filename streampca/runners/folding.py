@@ -19,7 +19,8 @@ import dask
 from dask.task_spec import DataNode, Task, TaskRef
 from distributed import Client, Future
 
-from streampca.runners.base import Milestone, Tick, upstream_of
+from streampca.progress import Tick
+from streampca.runners.base import Milestone, upstream_of
 from streampca.runners.feeding import Feeder
 from streampca.runners.on_worker import Failure, merge_states, run_task
 from streampca.runners.parcel import Packer, Parcel, unpack

@@ -23,6 +23,7 @@ from distributed import Reschedule, get_worker
 
 from streampca.blas import blas_threads
 from streampca.errors import ClusterError, StreamPCAError
+from streampca.progress import Tick
 from streampca.runners.access import Access
 from streampca.runners.machine import this_process
 from streampca.runners.parcel import Parcel, delivered, unpack
@@ -85,7 +86,7 @@ async def stopped(token: str) -> None:
 
 
 def run_task(parcel: Parcel, packed: bytes, keys: Sequence[Hashable] = (), *chunks: Any) -> Any:
-    def run(tick: Callable[[int], None]) -> Any:
+    def run(tick: Tick) -> Any:
         delivered.chunks = dict(zip(keys, chunks, strict=True))
         try:
             return parcel.work.run(parcel.work.start(), unpack(packed, parcel.common), tick)
@@ -102,7 +103,7 @@ def merge_states(parcel: Parcel, earlier: Any, later: Any) -> Any:
     return _guarded(parcel, lambda tick: parcel.work.merge(*copy.deepcopy((earlier, later))))
 
 
-def _guarded(parcel: Parcel, make_state: Callable[[Callable[[int], None]], Any]) -> Any:
+def _guarded(parcel: Parcel, make_state: Callable[[Tick], Any]) -> Any:
     """The settled state or a Failure, made within this worker's share."""
     worker = get_worker()
     running = worker.state.tasks.get(worker.get_current_task())

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.errors import DataError, UsageError
+from streampca.errors import DataError
 from streampca.features import Features, listed
 from streampca.location import Location
 from streampca.sources import formats
@@ -21,7 +21,7 @@ from streampca.sources.anndata_frames import Frame, PandasFrame, StoredFrame
 from streampca.sources.base import Request, Source
 from streampca.sources.container import Container, DenseVector, is_array, text_attribute
 from streampca.sources.dense import DenseSource
-from streampca.sources.labelled import Labelled
+from streampca.sources.labelled import Labelled, require_cells_as_rows
 from streampca.sources.vectors import Vector
 
 _OBJECT = "the AnnData object"
@@ -96,8 +96,7 @@ def open_object(data: Any, request: Request) -> Source:
 
 
 def _choose(paths: Sequence[str], request: Request, name: str) -> str:
-    if request.sample_axis not in (0, -2):
-        raise UsageError(f"The samples of {name} are its cells. Leave out --sample-axis.")
+    require_cells_as_rows(request, name)
     wanted = (request.dataset or "X").strip("/")
     meanings = [wanted, f"layers/{wanted}", f"obsm/{wanted}"]
     if wanted in ("raw", "raw/X", "raw.X"):

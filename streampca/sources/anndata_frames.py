@@ -54,11 +54,8 @@ class StoredFrame(Frame):
     """A group of columns; or before anndata 0.7, an array of records whose first is the index."""
 
     def __init__(self, container: Container, root: Any, path: str) -> None:
-        self.name, self._container, self._path = (
-            f"{container.location.name}:{path}",
-            container,
-            path,
-        )
+        self.name = f"{container.location.name}:{path}"
+        self._container, self._path = container, path
         node = root[path]
         if is_array(node):
             index, *self.columns = node.dtype.names or ("index",)
@@ -123,29 +120,32 @@ class _Masked(Vector):
 
 class _Categorical(Vector):
     def __init__(self, name: str, codes: Vector, categories: Vector) -> None:
+        damaged = DataError(f"{name} has a column with damaged categories. Write it again.")
+        if codes.dtype.kind not in "iu" or not isinstance(categories, StoredLabels):
+            raise damaged
         self._codes, self._categories = codes, categories
         self.length, self.chunk_length = codes.length, codes.chunk_length
         self._has_gaps = False
         for piece in codes.pieces(_SCAN):
-            if piece.dtype.kind not in "iu" or int(piece.max()) >= categories.length:
-                raise DataError(f"{name} has a column with damaged categories. Write it again.")
+            if int(piece.max()) >= categories.length:
+                raise damaged
             self._has_gaps |= bool(piece.min() < 0)
         widens = self._has_gaps and categories.dtype.kind != "T"
         self.dtype = np.dtype(np.float64) if widens else categories.dtype
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
         codes = self._codes.read(start, stop)
-        categories = self._categories.read(0, self._categories.length)
-        if not self._has_gaps:
-            return categories[codes]
-        padded = np.concatenate([categories, np.zeros(1, categories.dtype)])
-        return _with_gaps(padded[codes.clip(min=-1)], codes < 0)
+        values, known = np.zeros(len(codes), self._categories.dtype), codes >= 0
+        # Only those in use, since barcodes make nearly as many categories as there are cells.
+        used, places = np.unique(codes[known], return_inverse=True)
+        if len(used):
+            values[known] = self._categories.take(used.astype(np.intp))[places]
+        return _with_gaps(values, ~known) if self._has_gaps else values
 
     @property
     def value_bytes(self) -> int:
         return self._categories.value_bytes + 8
 
     def working_bytes(self, count: int) -> int:
-        size = self._categories.length
-        held = 2 * size * self.value_bytes + self._categories.working_bytes(size)
-        return held + self._codes.working_bytes(count)
+        looking_up = 3 * count * self.value_bytes + self._codes.working_bytes(count)
+        return looking_up + self._categories.working_bytes(self._categories.length)

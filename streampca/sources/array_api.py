@@ -9,10 +9,12 @@ import numpy as np
 
 from streampca.sources.base import Block, Part, Request, Source, real_dtype, row_parts
 from streampca.sources.dense import row_axes
+from streampca.sources.members import refuse_named_weights
 from streampca.summaries.arrays import namespace, on_host
 
 
 def open_object(data: Any, request: Request) -> Source:
+    refuse_named_weights(request)
     return DeviceSource(data, request.sample_axis)
 
 

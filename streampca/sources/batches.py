@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streampca.errors import DataError
 from streampca.sources import formats
@@ -22,32 +23,31 @@ def open_object(data: Iterable[Any], request: Request) -> Source:
     return BatchSource(iter(data), request)
 
 
-def open_batch(batch: Any, request: Request, name: str) -> Source:
+def _open_batch(batch: Any, request: Request, number: int) -> Source:
     """A one-dimensional batch is one row."""
-    if isinstance(batch, np.ndarray | list | tuple) and len(batch) and np.isscalar(batch[0]):
+    if isinstance(batch, np.ndarray):
+        batch = batch[None] if batch.ndim == 1 and len(batch) else batch
+    elif isinstance(batch, list | tuple) and batch and np.isscalar(batch[0]):
         batch = [batch]
     source = formats.open_object(batch, request)
-    source.name = name
+    source.name = f"batch {number}"
     return source
 
 
-def conformed_blocks(batch: Source, like: Source, rows: int) -> Iterator[Block]:
-    """A batch's dense blocks, with the features and dtypes of the source that it belongs to."""
-    order = like.features.positions_in(batch.features, "the first batch", batch.name)
-    for part in batch.parts():
-        for values, ids, weights in batch.blocks(part, rows):
-            dense = values if isinstance(values, np.ndarray) else values.toarray()
-            dense = dense if order is None else dense.take(order, axis=1)
-            cast = dense.astype(like.dtype, copy=False)
-            if not (np.can_cast(dense.dtype, cast.dtype) or np.array_equal(cast, dense, True)):
-                raise DataError(
-                    f"{batch.name} holds {dense.dtype}, which the first batch's {like.dtype} "
-                    "would round. Give every batch the same dtype."
-                )
-            if like.id_dtype is not None and ids is None:
-                raise DataError(f"{batch.name} has no row ids, unlike the first. Give it some.")
-            ids = None if like.id_dtype is None or ids is None else ids.astype(like.id_dtype)
-            yield Block(cast, ids, weights)
+def _cast(values: NDArray[Any], dtype: np.dtype[Any], held: str) -> NDArray[Any]:
+    """Refuses to change a value. `held` says whose they are."""
+    if dtype.kind == "T" or np.can_cast(values.dtype, dtype):
+        return values.astype(dtype, copy=False)
+    kinds = {values.dtype.kind, dtype.kind}
+    if len(kinds) == 1 or kinds <= set("biuf"):
+        with np.errstate(all="ignore"):
+            cast = values.astype(dtype)
+        if np.array_equal(cast, values, equal_nan=True):
+            return cast
+    raise DataError(
+        f"{held} {values.dtype}, which the first batch's {dtype} would change. "
+        "Give every batch the same dtype."
+    )
 
 
 class BatchSource(Source):
@@ -57,7 +57,7 @@ class BatchSource(Source):
     def __init__(self, batches: Iterator[Any], request: Request) -> None:
         self.name = "the batches"
         try:
-            first = open_batch(next(batches), request, "batch 0")
+            first = _open_batch(next(batches), request, 0)
         except StopIteration:
             raise DataError(
                 "The iterable gave no batches. If it was read before, make a new one."
@@ -69,7 +69,7 @@ class BatchSource(Source):
         self._first_rows = first.n_rows or 1
         request = replace(request, expected=request.expected or first.features)
         request = replace(request, needs_ids=first.id_dtype is not None)
-        later = (open_batch(b, request, f"batch {number}") for number, b in enumerate(batches, 1))
+        later = (_open_batch(batch, request, number) for number, batch in enumerate(batches, 1))
         self._batches = chain(iter([first]), later)
 
     def parts(self) -> list[Part]:
@@ -78,7 +78,20 @@ class BatchSource(Source):
 
     def blocks(self, part: Part, rows: int) -> Iterator[Block]:
         for batch in self._batches:
-            yield from conformed_blocks(batch, self, rows)
+            order = self.features.positions_in(batch.features, "the first batch", batch.name)
+            for piece in batch.parts():
+                for values, ids, weights in batch.blocks(piece, rows):
+                    dense = values if isinstance(values, np.ndarray) else values.toarray()
+                    dense = dense if order is None else dense.take(order, axis=1)
+                    dense = _cast(dense, self.dtype, f"{batch.name} holds")
+                    yield Block(dense, self._ids(ids, batch.name), weights)
 
     def reader_bytes(self, rows: int) -> int:
         return 2 * super().reader_bytes(rows + self._first_rows)
+
+    def _ids(self, ids: NDArray[Any] | None, name: str) -> NDArray[Any] | None:
+        if self.id_dtype is None:
+            return None
+        if ids is None:
+            raise DataError(f"{name} has no row ids, unlike the first. Give it some.")
+        return _cast(ids, self.id_dtype, f"{name} has ids of type")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.errors import BudgetError
+from streampca.sources.scratch_copy import ScratchFile
 
 Fill = Callable[[tuple[int, ...], NDArray[Any]], None]
 """`fill(corner, out)` copies the box at `corner` into `out`, C-contiguous in the stored dtype."""
@@ -24,6 +23,11 @@ _SHORT_RUN_BYTES = 256
 
 def box_slices(corner: tuple[int, ...], shape: tuple[int, ...]) -> tuple[slice, ...]:
     return tuple(slice(first, first + size) for first, size in zip(corner, shape, strict=True))
+
+
+def chunk_grid(shape: tuple[int, ...], chunks: tuple[int, ...]) -> tuple[int, ...]:
+    """How many chunks lie along each axis."""
+    return tuple(-(-size // chunk) for size, chunk in zip(shape, chunks, strict=True))
 
 
 def bytes_of(array: NDArray[Any]) -> memoryview:
@@ -91,35 +95,26 @@ def spooled(
 
     def pieces() -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
         for origin in itertools.product(*map(range, itertools.repeat(0), shape, chunks)):
-            yield (
-                origin,
-                tuple(min(c, n - o) for o, n, c in zip(origin, shape, chunks, strict=True)),
-            )
+            extent = (min(c, n - o) for o, n, c in zip(origin, shape, chunks, strict=True))
+            yield origin, tuple(extent)
 
     def fill_slab(slab_corner: tuple[int, ...], out: NDArray[Any]) -> None:
         offset = 0
         for origin, extent in pieces():
             across = (*extent[:axis], out.shape[axis], *extent[axis + 1 :])
             target = np.moveaxis(out[box_slices(origin, across)], axis, 0)
-            rows = buffer[: target.size].reshape(target.shape)
-            file.seek(offset + (slab_corner[axis] - corner[axis]) * rows[:1].nbytes)
-            file.readinto(bytes_of(rows))
-            target[...] = rows
+            start = offset + (slab_corner[axis] - corner[axis]) * target[:1].nbytes
+            target[...] = file.read(start, target.size, dtype).reshape(target.shape)
             offset += math.prod(extent) * dtype.itemsize
 
+    file, end = ScratchFile(scratch, name), 0
     buffer = np.empty(math.prod(chunks), dtype)
+    for origin, extent in pieces():
+        chunk = buffer[: math.prod(extent)].reshape(extent)
+        fill(tuple(a + b for a, b in zip(corner, origin, strict=True)), chunk)
+        file.write(end, np.moveaxis(chunk, axis, 0).ravel())
+        end += chunk.nbytes
     try:
-        if scratch:
-            scratch.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=scratch) as file:
-            for origin, extent in pieces():
-                chunk = buffer[: math.prod(extent)].reshape(extent)
-                fill(tuple(a + b for a, b in zip(corner, origin, strict=True)), chunk)
-                file.write(bytes_of(np.ascontiguousarray(np.moveaxis(chunk, axis, 0))))
-            yield fill_slab
-    except OSError as error:
-        raise BudgetError(
-            f"The chunks of {name} span so many rows that they are decoded into a temporary file "
-            f"of {math.prod(shape) * dtype.itemsize:,} bytes, which failed: {error.strerror}. "
-            "Give --scratch a directory with that much room."
-        ) from None
+        yield fill_slab
+    finally:
+        file.close()

@@ -1,153 +1,109 @@
-"""What CF attributes say that stored numbers mean: missing values, packing and times."""
+"""What CF attributes say that stored numbers mean: missing values and packing.
+
+xarray's decoder ignores valid ranges and default fill values, and unpacks in float32 where the
+scale has that type.
+"""
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.errors import DataError, require
-from streampca.sources.labels import plain_labels
+from streampca.errors import DataError
 
-# What NetCDF puts in the unwritten parts of a floating-point variable that names no fill value.
-_DEFAULT_FILL = 9.969209968386869e36
-# And of a packed one, where netCDF4 also writes them for masked cells.
-_DEFAULT_PACKED_FILLS = {"int16": -32767, "int32": -2147483647}
-# Values decoded at once. xarray makes several copies of them.
-_STRIP = 2**18
-_TIME_WARNINGS = "Unable to decode time axis|Can't decode floating point|Ambiguous reference"
-
-
-def _xarray() -> Any:
-    return require("xarray", "netcdf", "Reading NetCDF and CF data")
+# What NetCDF writes in the unwritten and masked cells of a variable that names no fill value.
+# Those of bytes and unsigned integers are left out: they are also what a saturated sensor reads.
+_DEFAULT_FILLS = {
+    "int16": -32767,
+    "int32": -2147483647,
+    "int64": -9223372036854775806,
+    "float32": 9.969209968386869e36,
+    "float64": 9.969209968386869e36,
+}
+# Values decoded at once, so that they stay in cache.
+_STRIP = 2**16
 
 
 class Unpacking:
     """Turns stored numbers into values, with NaN for missing ones.
 
-    Only a variable's data, read `in_file`, has default fill values and a valid range applied: on
-    an xarray object, the range may describe packing that was undone long ago.
+    NetCDF's default fill value applies to the dtype kinds in `filled`, and a valid range only if
+    `ranged`: on an xarray object, it may describe packing that was undone long ago.
     """
 
     def __init__(
-        self, name: str, stored: np.dtype[Any], attrs: Mapping[str, Any], *, in_file: bool = False
+        self,
+        name: str,
+        stored: np.dtype[Any],
+        attrs: Mapping[str, Any],
+        *,
+        filled: str,
+        ranged: bool = False,
     ) -> None:
+        self._stored = self._meant = stored
+        # NetCDF-3 has only signed integers, and OPeNDAP only unsigned bytes.
+        if stored.kind in "iu" and "_Unsigned" in attrs:
+            kind = "u" if str(attrs["_Unsigned"]).lower() == "true" else "i"
+            self._meant = np.dtype(f"{kind}{stored.itemsize}")
         try:
-            self._read_attributes(stored, attrs, in_file)
+            self._scale = float(np.ravel(attrs.get("scale_factor", 1)).item())
+            self._offset = float(np.ravel(attrs.get("add_offset", 0)).item())
+            self._packed = (self._scale, self._offset) != (1, 0)
+            self._tests = [(np.equal, mark) for mark in self._marks(attrs, filled)]
+            self._tests += self._limits(attrs) if ranged else []
         except (TypeError, ValueError):
             raise DataError(
                 f"{name} has a fill value, range, scale or offset that is not a number. "
                 "Correct that attribute."
             ) from None
-        self.dtype = self._through_xarray(np.zeros(1, stored)).dtype
-        masks = bool(self._marks) or self._low is not None or self._high is not None
-        if masks:
-            self.dtype = np.result_type(self.dtype, np.float32)
-        self.changes_values = masks or bool(self._attrs)
-
-    def _read_attributes(
-        self, stored: np.dtype[Any], attrs: Mapping[str, Any], in_file: bool
-    ) -> None:
-        # xarray unpacks in the precision of these two, which is often float32.
-        packing = [key for key in ("scale_factor", "add_offset") if key in attrs]
-        self._attrs: dict[str, Any] = {
-            key: np.float64(np.ravel(attrs[key]).item()) for key in packing
-        }
-        if stored.kind == "f" and self._attrs.get("scale_factor", 1) == 1:
-            self._attrs.pop("scale_factor", None)
-        if stored.kind == "f" and self._attrs.get("add_offset", 0) == 0:
-            self._attrs.pop("add_offset", None)
-        if stored.kind in "iu" and "_Unsigned" in attrs:
-            self._attrs["_Unsigned"] = str(attrs["_Unsigned"]).lower()
-
-        given = [attrs.get(key) for key in ("_FillValue", "missing_value")]
-        if in_file and given[0] is None and stored.kind == "f":
-            given.append(_DEFAULT_FILL)
-        elif in_file and given[0] is None and packing and "_Unsigned" not in attrs:
-            given.append(_DEFAULT_PACKED_FILLS.get(stored.name))
-        marks = (
-            _stored_as(mark, stored, "_Unsigned" in attrs)
-            for marks in given
-            if marks is not None
-            for mark in np.ravel(marks)
-        )
-        self._marks = list(dict.fromkeys(mark for mark in marks if mark is not None))
-        # xarray takes one mark without a warning, and is given the first.
-        if self._marks and "_Unsigned" not in attrs:
-            self._attrs["_FillValue"] = self._marks.pop(0)
-
-        self._low = self._high = None
-        if in_file and "_Unsigned" not in attrs:
-            limits = attrs.get("valid_range", [attrs.get("valid_min"), attrs.get("valid_max")])
-            self._low, self._high = (_limit(limit, stored, bool(packing)) for limit in limits)
+        self.dtype = self._meant
+        if self._packed or self._tests:
+            self.dtype = np.result_type(self._meant, np.float64 if self._packed else np.float32)
+        self.changes_values = bool(self._tests) or self._packed or self.dtype != stored
 
     def __call__(self, stored: NDArray[Any], out: NDArray[Any] | None = None) -> NDArray[Any]:
         """The values, in `out` if one is given and they differ from the stored numbers."""
         if not self.changes_values:
             return stored
         out = np.empty(stored.shape, self.dtype) if out is None else out
-        tests: list[tuple[np.ufunc, Any]] = [(np.equal, mark) for mark in self._marks]
-        tests += [(np.less, self._low), (np.greater, self._high)]
-        numbers, values = stored.reshape(-1), out.reshape(-1)
-        for start in range(0, len(numbers), _STRIP):
-            strip = slice(start, start + _STRIP)
-            values[strip] = self._through_xarray(numbers[strip])
-            for compare, limit in tests:
-                if limit is not None:
-                    values[strip][compare(numbers[strip], limit)] = np.nan
+        all_numbers, all_values = stored.reshape(-1).view(self._meant), out.reshape(-1)
+        for start in range(0, stored.size, _STRIP):
+            numbers, values = (a[start : start + _STRIP] for a in (all_numbers, all_values))
+            values[:] = numbers
+            if self._packed:
+                values *= self._scale
+                values += self._offset
+            for is_missing, limit in self._tests:
+                np.copyto(values, np.nan, where=is_missing(numbers, limit))
         return out
 
     def working_bytes(self, count: int) -> int:
-        """The result, and xarray's masks and copies."""
-        size = count * self.dtype.itemsize + 32 * min(count, _STRIP) + 2**16
-        return size if self.changes_values else 0
+        """The result, and a strip's masks."""
+        return count * self.dtype.itemsize + 4 * _STRIP if self.changes_values else 0
 
-    def _through_xarray(self, numbers: NDArray[Any]) -> NDArray[Any]:
-        if not self._attrs:
-            return numbers
-        xr = _xarray()
-        # A Dataset, the coder of text, or a Variable without fastpath would import dask.array.
-        variable = xr.Variable(("cell",), numbers, self._attrs, fastpath=True)
-        return xr.conventions.decode_cf_variable(
-            "", variable, concat_characters=False, decode_times=False, decode_timedelta=False
-        ).values
+    def _marks(self, attrs: Mapping[str, Any], filled: str) -> set[Any]:
+        default = _DEFAULT_FILLS.get(self._meant.name) if self._meant.kind in filled else None
+        fill = attrs.get("_FillValue", default)
+        given = [np.ravel(m) for m in (fill, attrs.get("missing_value")) if m is not None]
+        marks = (self._comparable(mark) for marks in given for mark in marks)
+        return {mark for mark in marks if self._stored.kind != "b" and not np.isnan(mark)}
 
+    def _limits(self, attrs: Mapping[str, Any]) -> list[tuple[Any, Any]]:
+        """CF gives limits in stored units. Files that give them unpacked show it by their type."""
+        limits = attrs.get("valid_range", [attrs.get("valid_min"), attrs.get("valid_max")])
+        return [
+            (is_beyond, self._comparable(limit))
+            for is_beyond, limit in zip((np.less, np.greater), limits, strict=True)
+            if np.asarray(limit).dtype.kind in ("iu" if self._packed else "iuf")
+        ]
 
-def _stored_as(mark: Any, stored: np.dtype[Any], wraps: bool) -> Any:
-    """A mark of missing values as it would be stored (1e20 is another number in float32)."""
-    number = float(mark) if isinstance(mark, str) else mark
-    with np.errstate(all="ignore"):
-        cast = np.asarray(number).astype(stored)[()]
-    if stored.kind == "f":
-        return cast if np.isfinite(cast) or cast == number else None
-    return cast if stored.kind != "b" and (wraps or cast == number) else None
-
-
-def _limit(limit: Any, stored: np.dtype[Any], packed: bool) -> Any:
-    """CF gives limits in stored units. Files that give them unpacked show it by their type."""
-    if limit is None or np.asarray(limit).dtype.kind not in ("iu" if packed else "iuf"):
-        return None
-    with np.errstate(over="ignore"):
-        return np.asarray(limit, stored if stored.kind == "f" else None).reshape(())[()]
-
-
-def is_time(attrs: Mapping[str, Any]) -> bool:
-    return " since " in str(attrs.get("units", ""))
-
-
-def decode_times(numbers: NDArray[Any], attrs: Mapping[str, Any]) -> NDArray[Any]:
-    """Dates, or ISO text in calendars that numpy lacks. Either is the same under any units."""
-    xr = _xarray()
-    require("cftime", "netcdf", "Reading NetCDF and CF data")
-    kept = {key: attrs[key] for key in ("units", "calendar") if key in attrs}
-    try:
-        # Not catch_warnings, which is not thread safe: these announce the choices made here.
-        warnings.filterwarnings("ignore", _TIME_WARNINGS, xr.SerializationWarning)
-        times = xr.coding.times.decode_cf_datetime(numbers.reshape(-1), **kept, time_unit="us")
-    except (ValueError, OverflowError, TypeError):
-        # Such as "months since", which has no fixed length.
-        times = np.array([f"{number} {kept['units']}" for number in numbers.reshape(-1).tolist()])
-    return plain_labels(times.reshape(numbers.shape))
+    def _comparable(self, given: Any) -> Any:
+        """An attribute as it is read once stored: 1e20 is another number in float32."""
+        number = np.asarray(float(given) if isinstance(given, str) else given).reshape(())
+        with np.errstate(all="ignore"):
+            cast = number.astype(self._stored)
+        fits = np.isfinite(cast) if self._stored.kind == "f" else cast == number
+        return (cast.view(self._meant) if fits else number)[()]

@@ -53,7 +53,7 @@ class Container:
 
 
 def is_array(node: Any) -> bool:
-    return hasattr(node, "dtype")
+    return hasattr(node, "shape")
 
 
 def text_attribute(node: Any, key: str) -> str | None:
@@ -107,8 +107,12 @@ class StoredLabels(Labels):
         self.sample(self._plain(node[: min(self.length, self.SAMPLE)]))
 
     def read(self, start: int, stop: int) -> NDArray[Any]:
+        return self.take(slice(start, stop))
+
+    def take(self, places: slice | NDArray[Any]) -> NDArray[Any]:
+        """A stretch, or the values at rising positions."""
         with self._container.root() as root:
-            return self._plain(root[self._path][start:stop])
+            return self._plain(root[self._path][places])
 
     def working_bytes(self, count: int) -> int:
         decoded = min(count + 2 * self.chunk_length, self.length)

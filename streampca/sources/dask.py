@@ -15,10 +15,11 @@ from streampca.errors import DataError
 from streampca.sources.base import PART_BYTES, Block, Part, Request, Source, real_dtype
 from streampca.sources.dask_graph import WAITING_BYTES, ChunkGraph
 from streampca.sources.dense import row_axes
+from streampca.sources.members import refuse_named_weights
 
 _NAME = "the dask array"
 # What a chunk of unknown length is taken to hold. A low guess never refuses a job that fits.
-GUESSED_ROWS = 4096
+_GUESSED_ROWS = 4096
 
 
 def open_object(data: Any, request: Request) -> Source:
@@ -29,11 +30,7 @@ def open_object(data: Any, request: Request) -> Source:
             f"Cannot read rows from a dask {type(data).__name__}. "
             "Give a dask array or a dask data frame."
         )
-    if request.weights is not None:
-        raise DataError(
-            f"A lone array has no weights named {request.weights!r}. "
-            "Give a data frame, or an array of weights."
-        )
+    refuse_named_weights(request)
     return DaskArraySource(data, request)
 
 
@@ -72,7 +69,8 @@ class DaskSource(Source):
         return self.place(row, column).replace(self.name, f"{self.name}, {self.band} {number}", 1)
 
     def _unmeasured_parts(self, count: int) -> list[Part]:
-        rows = max(1, min(GUESSED_ROWS, PART_BYTES // (self.features.count * self.dtype.itemsize)))
+        row_bytes = self.features.count * self.dtype.itemsize
+        rows = max(1, min(_GUESSED_ROWS, PART_BYTES // row_bytes))
         return [Part(band, band + 1, rows) for band in range(count)]
 
 

@@ -1,11 +1,15 @@
-"""A dask collection's graph, and its chunks computed on the threads that read them."""
+"""A dask collection's graph, and its chunks computed on the threads that read them.
+
+Dask's own schedulers would compute a shared step again for each part, or else run the whole graph
+at their own pace and hold its results.
+"""
 
 from __future__ import annotations
 
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable, Generator, Hashable, Sequence
+from collections.abc import Callable, Container, Generator, Hashable, Iterable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -24,6 +28,7 @@ from streampca.sources.scratch_copy import ScratchFile
 
 # Arrays that wait for later chunks go to a file once they take more than this.
 WAITING_BYTES = 2**25
+_INTERRUPTED = InterruptedError("it was interrupted")
 
 
 @dataclass(eq=False)
@@ -72,7 +77,7 @@ class ChunkGraph:
         self._file: ScratchFile | None = None
         self._waiting_bytes = self._file_bytes = 0
         self._uses = Counter(key for band in self.bands for key in band)
-        self.nodes = self._behind(list(self._uses))
+        self.nodes = nodes_behind(self.nodes, self._uses)
         self._uses.update(key for node in self.nodes.values() for key in node.dependencies)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -186,22 +191,26 @@ class ChunkGraph:
         from dask.task_spec import Task, TaskRef
 
         wanted = f"streampca_chunk-{dask.base.tokenize(key, id(summary))}"
-        graph = {**self._behind([key]), wanted: Task(wanted, summary, TaskRef(key))}
+        graph = {**nodes_behind(self.nodes, [key]), wanted: Task(wanted, summary, TaskRef(key))}
         try:
             return self.client.get(graph, wanted)
         except Exception as error:
             raise self.explained(error) from error
 
-    def _behind(self, keys: Sequence[Hashable]) -> dict[Hashable, Any]:
-        found, waiting = {}, list(keys)
-        while waiting:
-            if (key := waiting.pop()) in self.nodes and key not in found:
-                found[key] = self.nodes[key]
-                waiting.extend(found[key].dependencies)
-        return found
 
+def nodes_behind(
+    nodes: Mapping[Hashable, Any], keys: Iterable[Hashable], held: Container[Hashable] = ()
+) -> dict[Hashable, Any]:
+    """What must run to give `keys`, where the results in `held` are at hand.
 
-_INTERRUPTED = InterruptedError("it was interrupted")
+    A key without a node is a future that the graph was built on.
+    """
+    found, waiting = {}, list(keys)
+    while waiting:
+        if (key := waiting.pop()) in nodes and key not in found and key not in held:
+            found[key] = nodes[key]
+            waiting.extend(found[key].dependencies)
+    return found
 
 
 def _futures_in(collection: Any) -> dict[Hashable, Any]:

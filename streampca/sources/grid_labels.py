@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
+import warnings
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.errors import DataError
+from streampca.errors import DataError, require
 from streampca.features import Coordinate
 from streampca.sources import grid_roles
-from streampca.sources.cf_decoding import Unpacking, decode_times, is_time
+from streampca.sources.cf_decoding import Unpacking
 from streampca.sources.grid_variables import Variable
 from streampca.sources.labels import TEXT, Labels, plain_labels
 
@@ -20,6 +21,11 @@ _DROPPED = {
     *("missing_value", "scale_factor", "add_offset", "valid_range", "valid_min", "valid_max"),
     *("bounds", "climatology", "coordinates", "formula_terms", "grid_mapping", "dtype"),
 }
+_TIME_WARNINGS = "Unable to decode time axis|Can't decode floating point|Ambiguous reference"
+
+
+def holds_times(variable: Variable) -> bool:
+    return variable.dtype.kind == "M" or " since " in str(variable.attrs.get("units", ""))
 
 
 def decoded(variable: Variable, data: Variable, rows: slice = slice(None)) -> NDArray[Any]:
@@ -33,10 +39,26 @@ def decoded(variable: Variable, data: Variable, rows: slice = slice(None)) -> ND
         return values.astype(bool)
     if values.dtype.kind in "iuf":
         values = plain_labels(values)
-        values = Unpacking(variable.name, values.dtype, variable.attrs)(values)
-        if is_time(variable.attrs):
-            return decode_times(values, variable.attrs)
+        # Integer labels must stay integers, so only floats have a default fill value here.
+        filled = "f" if variable.in_file else ""
+        values = Unpacking(variable.name, values.dtype, variable.attrs, filled=filled)(values)
+        if holds_times(variable):
+            values = _times(values.reshape(-1), variable.attrs).reshape(values.shape)
     return plain_labels(values)
+
+
+def _times(numbers: NDArray[Any], attrs: dict[str, Any]) -> NDArray[Any]:
+    """Dates, of cftime's types in calendars that numpy lacks."""
+    xr = require("xarray", "netcdf", "Reading the times of NetCDF and CF data")
+    require("cftime", "netcdf", "Reading the times of NetCDF and CF data")
+    kept = {key: attrs[key] for key in ("units", "calendar") if key in attrs}
+    # Not catch_warnings, which is not thread safe: these announce the choices made here.
+    warnings.filterwarnings("ignore", _TIME_WARNINGS, xr.SerializationWarning)
+    try:
+        return xr.coding.times.decode_cf_datetime(numbers, **kept, time_unit="us")
+    except (ValueError, OverflowError, TypeError):
+        # Such as "months since", which has no fixed length.
+        return np.array([f"{number} {kept['units']}" for number in numbers.tolist()])
 
 
 def coordinate(variable: Variable, data: Variable, known: Coordinate | None) -> Coordinate:
@@ -49,7 +71,7 @@ def coordinate(variable: Variable, data: Variable, known: Coordinate | None) -> 
         and np.array_equal(known.values, values, numeric)
     ):
         values = known.values
-    dropped = _DROPPED | ({"units", "calendar"} if is_time(variable.attrs) else set())
+    dropped = _DROPPED | ({"units", "calendar"} if holds_times(variable) else set())
     attrs = {
         key: np.asarray(value).tolist()
         for key, value in variable.attrs.items()

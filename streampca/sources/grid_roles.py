@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from streampca.errors import DataError
 from streampca.features import listed
+from streampca.sources import members
 from streampca.sources.base import Request
 from streampca.sources.grid_variables import Variable
 
@@ -31,13 +32,8 @@ def leaf(path: str) -> str:
 
 
 def nearest(variables: Variables, name: str, beside: str) -> str | None:
-    """The path that a name means to a variable: in its group, or else the closest above."""
-    group = "" if name.startswith("/") else beside.rpartition("/")[0]
-    while (path := f"{group}/{name}".lstrip("/")) not in variables:
-        if not group:
-            return None
-        group = group.rpartition("/")[0]
-    return path
+    path = members.nearest(name, beside, variables.__contains__)
+    return path if path in variables else None
 
 
 def _named_by(variables: Variables, path: str, attribute: str) -> list[str]:

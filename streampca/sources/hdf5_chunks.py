@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from streampca.errors import DataError
 from streampca.location import Location
 from streampca.sources.base import PART_BYTES
-from streampca.sources.boxes import Fill, assemble, bytes_of
+from streampca.sources.boxes import Fill, assemble, bytes_of, chunk_grid
 from streampca.sources.dense import Storage
 from streampca.sources.ranges import ReadRanges, open_ranges, transfer_bytes
 
@@ -65,7 +65,7 @@ def direct_chunks(
 ) -> DirectChunks | None:
     """Direct access to a dataset whose chunks are all written; None where HDF5 must read it."""
     shape, chunks, dtype = dataset.shape, dataset.chunks, dataset.dtype
-    grid = tuple(-(-size // chunk) for size, chunk in zip(shape, chunks, strict=True))
+    grid = chunk_grid(shape, chunks)
     chunk_bytes = math.prod(chunks) * dtype.itemsize
     pipeline = Pipeline.of(filters, dtype.itemsize)
     if pipeline is None or math.prod(grid) > _MOST_CHUNKS or chunk_bytes >= 2**31:
@@ -127,7 +127,7 @@ class DirectChunks(Storage):
         return max(1, min(self.index.size, wanted // max(self.chunk_bytes, self.largest_stored)))
 
     def working_bytes(self, box: tuple[int, ...]) -> int:
-        count = math.prod(-(-size // chunk) for size, chunk in zip(box, self.chunks, strict=True))
+        count = math.prod(chunk_grid(box, self.chunks))
         stored = self.batch * self.largest_stored
         total = count * (self.chunk_bytes + _BOOKKEEPING_BYTES)
         total += stored * any(self.pipeline) + transfer_bytes(self.location, stored)

@@ -11,6 +11,7 @@ import h5py
 from h5py import h5d, h5f, h5s
 
 from streampca.errors import DataError
+from streampca.sources.boxes import chunk_grid
 
 _DEEPEST_NESTING = 8
 
@@ -30,7 +31,7 @@ def check_complete(dataset: h5py.Dataset, name: str, depth: int = 0) -> int:
         if not dataset.id.get_storage_size():
             raise DataError(f"{name} was created but never written. Write its data first.")
         return 0
-    wanted = math.prod(-(-size // chunk) for size, chunk in zip(dataset.shape, chunks, strict=True))
+    wanted = math.prod(chunk_grid(dataset.shape, chunks))
     if (written := dataset.id.get_num_chunks()) < wanted:
         raise DataError(
             f"{name} is not completely written: it has {written:,} of its {wanted:,} chunks. "

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from streampca.errors import DataError, StreamPCAError, require
 from streampca.location import Location
 from streampca.sources.base import PART_BYTES
-from streampca.sources.boxes import Fill, box_slices
+from streampca.sources.boxes import Fill, box_slices, chunk_grid
 from streampca.sources.collector_pause import collector_paused
 from streampca.sources.contiguous import Contiguous
 from streampca.sources.dense import Storage
@@ -173,9 +173,7 @@ class Library(Storage):
         return PART_BYTES if self.largest_chunk and not self.chunks else 2**20
 
     def _chunks_across(self, box: tuple[int, ...]) -> int:
-        return math.prod(
-            -(-size // chunk) for size, chunk in zip(box[1:], (self.chunks or box)[1:], strict=True)
-        )
+        return math.prod(chunk_grid(box, self.chunks or box)[1:])
 
     def _fill(self, dataset: h5py.Dataset, corner: tuple[int, ...], out: NDArray[Any]) -> None:
         step = len(out)

@@ -8,13 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.errors import DataError
+from streampca.errors import DataError, UsageError
 from streampca.features import Features
-from streampca.sources.base import Block, Part, Source
+from streampca.sources.base import Block, Part, Request, Source
 from streampca.sources.vectors import Vector
 
 # Each read of labels opens their file, so it takes many blocks' worth.
 LABELS_AT_ONCE = 2**14
+
+
+def require_cells_as_rows(request: Request, name: str) -> None:
+    if request.sample_axis not in (0, -2):
+        raise UsageError(f"The samples of {name} are its cells. Leave out --sample-axis.")
 
 
 class Labelled(Source):
@@ -30,7 +35,9 @@ class Labelled(Source):
         self.scratch_bytes, self.self_contained = matrix.scratch_bytes, matrix.self_contained
         self.upstream = matrix.upstream
         self.density = matrix.density
-        self.id_dtype = None if ids is None else ids.dtype
+        if ids is not None:
+            # `value_bytes` counts the four copies of a text that reading it makes.
+            self.id_dtype, self.id_bytes = ids.dtype, max(self.id_bytes, ids.value_bytes // 4)
         self.check_count(features.count, matrix.features.count, "columns")
         for vector in (ids, weights):
             if vector is not None:

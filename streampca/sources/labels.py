@@ -29,6 +29,10 @@ def plain_labels(values: NDArray[Any]) -> NDArray[Any]:
 def _text(value: Any) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="replace")
+    if isinstance(value, np.timedelta64):
+        # So that a duration reads the same in any unit, unless that would round it.
+        rounded = value.astype("timedelta64[us]")
+        value = rounded.item() if rounded.astype(value.dtype) == value else value
     return value.isoformat() if hasattr(value, "isoformat") else str(value)
 
 

@@ -72,9 +72,11 @@ def summary(members: Sequence[Member]) -> dict[str, list[int]]:
 
 
 def nearest(name: str, beside: str, exists: Callable[[str], bool]) -> str:
-    """The path that a name means: in the data's own group if it is there, else from the root."""
-    group = beside.rpartition("/")[0]
-    return f"{group}/{name}" if group and exists(f"{group}/{name}") else name.strip("/")
+    """The path that a name means: in the group of `beside`, or else in the closest above it."""
+    group = "" if name.startswith("/") else beside.rpartition("/")[0]
+    while group and not exists(f"{group}/{name}"):
+        group = group.rpartition("/")[0]
+    return f"{group}/{name}".strip("/")
 
 
 def attach(source: DenseSource, sibling: Callable[[str], DenseSource], request: Request) -> None:
@@ -82,6 +84,15 @@ def attach(source: DenseSource, sibling: Callable[[str], DenseSource], request: 
     source.sibling = sibling
     if request.weights is not None:
         source.weigh_by(sibling(request.weights))
+
+
+def refuse_named_weights(request: Request) -> None:
+    """For an array object, which has no others beside it."""
+    if request.weights is not None:
+        raise DataError(
+            f"A lone array has no weights named {request.weights!r}. "
+            "Give the weights as an array, or the data as a frame or a file that holds them."
+        )
 
 
 def _refuse_sparse(paths: Collection[str], name: str) -> None:

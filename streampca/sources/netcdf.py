@@ -12,21 +12,23 @@ from numpy.typing import NDArray
 from streampca.errors import DataError
 from streampca.features import Coordinate, Features, listed
 from streampca.location import Location
-from streampca.sources import grid_roles, grid_variables
+from streampca.sources import grid_roles
 from streampca.sources.base import Part, Request, Source
-from streampca.sources.cf_decoding import Unpacking, is_time
+from streampca.sources.cf_decoding import Unpacking
 from streampca.sources.container import Container
-from streampca.sources.grid_labels import SampleLabels, coordinate, decoded
-from streampca.sources.grid_variables import Variable
+from streampca.sources.grid_labels import SampleLabels, coordinate, decoded, holds_times
+from streampca.sources.grid_variables import Variable, in_container
+from streampca.sources.grid_xarray import in_xarray
 from streampca.sources.labelled import Labelled
+from streampca.sources.netcdf3 import in_netcdf3
 
 
 def open_file(location: Location, request: Request) -> Source:
     container = Container.at(location)
     if container.kind == "netcdf":
-        return GridSource(location.name, grid_variables.in_netcdf3(location), request, "NetCDF-3")
+        return GridSource(location.name, in_netcdf3(location), request, "NetCDF-3")
     with container.root() as root:
-        variables = grid_variables.in_container(container, root)
+        variables = in_container(container, root)
         kind = "NetCDF-4" if container.kind == "hdf5" else "CF zarr"
         return GridSource(location.name, variables, request, kind)
 
@@ -38,15 +40,12 @@ def open_object(data: Any, request: Request) -> Source:
         key = getattr(data, "name", None) or "data"
         labels = data.coords.variables if hasattr(data, "coords") else {}
         key = key if key not in labels else f"{key} values"
-        name, held, own = (
-            "the xarray array",
-            {**labels, key: getattr(data, "variable", data)},
-            [key],
-        )
+        name, own = "the xarray array", [key]
+        held = {**labels, key: getattr(data, "variable", data)}
         request = replace(request, dataset=request.dataset or str(key))
     else:
         raise DataError(f"Cannot read rows from a {type(data).__name__}. Give a DataArray.")
-    return GridSource(name, grid_variables.in_xarray(name, held, own), request, "xarray")
+    return GridSource(name, in_xarray(name, held, own), request, "xarray")
 
 
 class GridSource(Labelled):
@@ -73,9 +72,11 @@ class GridSource(Labelled):
             None if weights is None else SampleLabels(weights, data),
         )
         self.id_name = request.id_column or sample
-        self._unpack = Unpacking(data.name, matrix.dtype, data.attrs, in_file=data.in_file)
+        self._unpack = Unpacking(
+            data.name, matrix.dtype, data.attrs, filled=data.filled, ranged=data.in_file
+        )
         self.dtype = self._unpack.dtype
-        times = [dim for dim in data.dims if dim in coords and _holds_times(coords[dim])]
+        times = [dim for dim in data.dims if dim in coords and holds_times(coords[dim])]
         if times and request.sample_axis == 0 and sample not in times:
             axis = data.dims.index(times[0])
             self.notes += (
@@ -84,17 +85,20 @@ class GridSource(Labelled):
             )
 
     def _values(self, part: Part, rows: int) -> Iterator[Any]:
-        height = min(rows, part.rows) if self._unpack.changes_values else 0
-        buffer = np.empty((height, self.features.count), self.dtype)
+        if not self._unpack.changes_values:
+            yield from super()._values(part, rows)
+            return
+        buffer = np.empty((min(rows, part.rows), self.features.count), self.dtype)
         for stored in super()._values(part, rows):
-            yield self._unpack(stored, buffer[: len(stored)])
+            dense = stored if isinstance(stored, np.ndarray) else stored.toarray()
+            yield self._unpack(dense, buffer[: len(dense)])
 
     def reader_bytes(self, rows: int) -> int:
         cells = min(rows, self.n_rows) * self.features.count
         return super().reader_bytes(rows) + self._unpack.working_bytes(cells)
 
     def feature_array(self, name: str) -> NDArray[Any]:
-        variable = self._other(name)
+        variable = self._other(name, self.features.dims)
         dims = grid_roles.axes(variable, self._data)
         # A mask is often stored with a time axis of length one.
         spare = tuple(
@@ -130,13 +134,13 @@ class GridSource(Labelled):
         if not sizes:
             return Features((1,))
         # A forecast's starting time says when its samples were made, not where its features are.
-        along_time = sample in coords and _holds_times(coords[sample])
+        along_time = sample in coords and holds_times(coords[sample])
         known = {} if expected is None else expected.coords
         labels = {
             key: coordinate(variable, self._data, known.get(key))
             for key, variable in coords.items()
             if sample not in variable.dims
-            and not (along_time and not variable.dims and _holds_times(variable))
+            and not (along_time and not variable.dims and holds_times(variable))
         }
         units = str(self._data.attrs.get("units", "")) or None
         return Features(tuple(sizes.values()), dims=tuple(sizes), coords=labels, units=units)
@@ -147,11 +151,11 @@ class GridSource(Labelled):
         if wanted is not None:
             return self._along(wanted, sample)
         along = {k: v for k, v in coords.items() if grid_roles.axes(v, self._data) == (sample,)}
-        named = [v for v in along.values() if "cf_role" in v.attrs or _holds_times(v)]
+        named = [v for v in along.values() if "cf_role" in v.attrs or holds_times(v)]
         return along.get(sample, named[0] if len(named) == 1 else None)
 
     def _along(self, name: str, sample: str) -> Variable:
-        variable = self._other(name)
+        variable = self._other(name, (sample,))
         if grid_roles.axes(variable, self._data) != (sample,):
             raise DataError(
                 f"{variable.name} has the dimensions {variable.dims}. "
@@ -159,14 +163,17 @@ class GridSource(Labelled):
             )
         return variable
 
-    def _other(self, name: str) -> Variable:
+    def _other(self, name: str, dims: tuple[str, ...]) -> Variable:
+        """One that names no dimensions, as in plain HDF5, takes `dims` if it has their shape."""
         path = grid_roles.nearest(self._variables, name, self._path)
         if path is None:
             raise DataError(
                 f"There is no variable {name!r} beside {self._data.name}. "
                 f"The variables are {listed(self._variables, 20)}."
             )
-        return self._variables[path]
+        variable = self._variables[path]
+        fits = variable.shape == tuple(self._data.sizes[dim] for dim in dims)
+        return replace(variable, dims=dims) if fits and not variable.names_dims else variable
 
     def _check_sizes(self, variable: Variable, dims: tuple[str, ...] | None = None) -> None:
         for dim, size in variable.sizes.items():
@@ -175,7 +182,3 @@ class GridSource(Labelled):
                     f"{self._data.name} has {self._data.sizes[dim]:,} values along {dim!r}, and "
                     f"{variable.name} has {size:,}. It is unfinished; write it again."
                 )
-
-
-def _holds_times(variable: Variable) -> bool:
-    return variable.dtype.kind == "M" or is_time(variable.attrs)

@@ -1,40 +1,40 @@
 """Where each variable lies in a NetCDF-3 file: classic, 64-bit offset or CDF-5.
 
-The NetCDF library reads a truncated file as zeros and is not thread safe, and scipy's reader loads
-or maps the whole file. With the offsets, a read is a plain read.
+No library serves. The NetCDF library reads a truncated file as zeros and is not thread safe.
+scipy's reader lacks CDF-5, and loads or maps the whole file. With the offsets, a read is a plain
+read, from a disk or a URL.
 """
 
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any, NamedTuple
+from dataclasses import dataclass
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streampca.errors import DataError
 from streampca.location import Location
-from streampca.sources.base import PART_BYTES
+from streampca.sources.base import PART_BYTES, Request, Source
 from streampca.sources.boxes import Fill
 from streampca.sources.contiguous import Contiguous
-from streampca.sources.dense import Storage
+from streampca.sources.dense import DenseSource, Storage
+from streampca.sources.grid_variables import Variable, plain_attributes
 
 _TYPES = dict(enumerate(("i1", "S1", "i2", "i4", "f4", "f8", "u1", "u2", "u4", "i8", "u8"), 1))
 _DIMENSIONS, _VARIABLES, _ATTRIBUTES = 10, 11, 12
 
 
-class Extent(NamedTuple):
-    """A variable. Each index of its first axis is a run of bytes, `stride` after the last."""
+@dataclass
+class _Classic(Variable):
+    """Each index of its first axis is a run of bytes, `stride` after the last."""
 
-    dims: tuple[str, ...]
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    attrs: dict[str, Any]
+    location: Location
     offset: int
-    stride: int
+    stride: int = 0
 
     @property
     def run_bytes(self) -> int:
@@ -45,23 +45,45 @@ class Extent(NamedTuple):
         runs = self.shape[0] if self.shape else 1
         return self.offset + (runs - 1) * self.stride + self.run_bytes if runs else 0
 
+    def stored(self, rows: slice = slice(None)) -> NDArray[Any]:
+        storage = self._storage()
+        start, stop, _ = rows.indices(storage.shape[0])
+        values = np.empty((stop - start, *storage.shape[1:]), self.dtype)
+        if values.size:
+            with storage.open() as fill:
+                fill((start,) + (0,) * (values.ndim - 1), values)
+        return values.reshape(values.shape[: len(self.shape)])
 
-def read_header(file: IO[bytes], name: str) -> dict[str, Extent]:
-    size = file.seek(0, os.SEEK_END)
-    file.seek(0)
+    def source(self, request: Request) -> Source:
+        return DenseSource(self.name, self._storage(), request, {})
+
+    def _storage(self) -> Storage:
+        """A scalar's is a vector of one."""
+        if self.stride == self.run_bytes:
+            return Contiguous(self.location, self.offset, self.shape or (1,), self.dtype)
+        return _Records(self.location, self.offset, self.stride, self.shape, self.dtype)
+
+
+def in_netcdf3(location: Location) -> dict[str, Variable]:
+    name, size = location.name, location.byte_count()
     try:
-        extents = _Header(file, size).extents()
+        with location.open() as file:
+            variables = _Header(file, size).variables(location)
+    except DataError:
+        raise
+    except OSError as error:
+        raise DataError(f"Cannot read {name}: {location.explain(error)}.") from None
     except (ValueError, LookupError):
         raise DataError(
             f"{name} is not a NetCDF file, or its header is damaged. Copy or write it again."
         ) from None
-    needed = max((extent.end for extent in extents.values()), default=0)
+    needed = max((variable.end for variable in variables.values()), default=0)
     if size < needed:
         raise DataError(
             f"{name} is truncated: its header describes {needed:,} bytes, and it has {size:,}. "
             "Copy or write it again."
         )
-    return extents
+    return dict(variables)
 
 
 class _Header:
@@ -70,26 +92,27 @@ class _Header:
         widths = {b"CDF\x01": (4, 4), b"CDF\x02": (4, 8), b"CDF\x05": (8, 8)}
         self._count_bytes, self._offset_bytes = widths[self._bytes(4)]
 
-    def extents(self) -> dict[str, Extent]:
+    def variables(self, location: Location) -> dict[str, _Classic]:
         records = self._count()
         dims = [(self._name(), self._count()) for _ in self._list(_DIMENSIONS)]
         self._attributes()
-        extents = {}
+        variables = {}
         for _ in self._list(_VARIABLES):
-            name = self._name()
+            key = self._name()
             axes = [dims[self._count()] for _ in range(self._count())]
             attrs, dtype = self._attributes(), self._dtype()
             self._count()  # The variable's size, which overflows for large ones.
             names, shape = tuple(dim for dim, _ in axes), tuple(size for _, size in axes)
-            extent = Extent(names, shape, dtype, attrs, self._number(self._offset_bytes), 0)
-            extents[name] = extent._replace(stride=extent.run_bytes)
+            name, offset = f"{location.name}:{key}", self._number(self._offset_bytes)
+            variables[key] = _Classic(name, names, shape, dtype, attrs, location, offset)
         # The variables along the unlimited dimension, of length 0 here, are interleaved.
-        growing = {name: extent for name, extent in extents.items() if extent.shape[:1] == (0,)}
-        runs = [extent.run_bytes for extent in growing.values()]
+        runs = [v.run_bytes for v in variables.values() if v.shape[:1] == (0,)]
         stride = runs[0] if len(runs) == 1 else sum(run + -run % 4 for run in runs)
-        for name, extent in growing.items():
-            extents[name] = extent._replace(shape=(records, *extent.shape[1:]), stride=stride)
-        return extents
+        for variable in variables.values():
+            variable.stride = variable.run_bytes
+            if variable.shape[:1] == (0,):
+                variable.shape, variable.stride = (records, *variable.shape[1:]), stride
+        return variables
 
     def _attributes(self) -> dict[str, Any]:
         attrs: dict[str, Any] = {}
@@ -97,7 +120,7 @@ class _Header:
             name, dtype = self._name(), self._dtype()
             data = self._bytes(self._count() * dtype.itemsize)
             attrs[name] = data.rstrip(b"\0") if dtype.kind == "S" else np.frombuffer(data, dtype)
-        return attrs
+        return plain_attributes(attrs)
 
     def _list(self, tag: int) -> range:
         found, count = self._number(4), self._count()
@@ -127,19 +150,15 @@ class _Header:
         return self._file.read(padded)[:count]
 
 
-def storage(location: Location, extent: Extent) -> Storage:
-    """A variable's values; a scalar's as a vector of one."""
-    if extent.stride == extent.run_bytes:
-        return Contiguous(location, extent.offset, extent.shape or (1,), extent.dtype)
-    return _Records(location, extent)
-
-
+@dataclass
 class _Records(Storage):
     """A variable whose records alternate with those of others."""
 
-    def __init__(self, location: Location, extent: Extent) -> None:
-        self._location, self._extent = location, extent
-        self.shape, self.dtype = extent.shape, extent.dtype
+    location: Location
+    offset: int
+    stride: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
 
     @contextmanager
     def open(self) -> Iterator[Fill]:
@@ -155,9 +174,8 @@ class _Records(Storage):
 
     def _table(self, first: int, count: int, skip: int = 0) -> Contiguous:
         """Records as rows of bytes, in which this variable is a range of columns."""
-        offset, stride = self._extent.offset, self._extent.stride
-        shape = (count, stride)
-        return Contiguous(self._location, offset + first * stride + skip, shape, np.dtype(np.uint8))
+        offset = self.offset + first * self.stride + skip
+        return Contiguous(self.location, offset, (count, self.stride), np.dtype(np.uint8))
 
     def _fill(self, corner: tuple[int, ...], out: NDArray[Any]) -> None:
         if out.shape[2:] == self.shape[2:]:
@@ -166,6 +184,6 @@ class _Records(Storage):
                 fill((0, 0), out.reshape(len(out), -1).view(np.uint8))
             return
         for record, values in enumerate(out, corner[0]):
-            offset = self._extent.offset + record * self._extent.stride
-            with Contiguous(self._location, offset, self.shape[1:], self.dtype).open() as fill:
+            offset = self.offset + record * self.stride
+            with Contiguous(self.location, offset, self.shape[1:], self.dtype).open() as fill:
                 fill(corner[1:], values)

@@ -41,12 +41,16 @@ def open_file(location: Location, request: Request) -> Source:
         }
     if {"format", "shape", "data"} <= arrays.keys() and arrays["format"].dtype.kind in "SU":
         return _sparse(location.name, arrays, request)
-    listing = [members.Member(key, array.shape, array.dtype) for key, array in arrays.items()]
+    listing = _listing(arrays)
     key = request.dataset or members.choose(listing, request, location.name)
     source = _dense(location, arrays, key, request)
     source.facts["arrays"] = members.summary(listing)
     members.attach(source, partial(_dense, location, arrays, request=Request()), request)
     return source
+
+
+def _listing(arrays: dict[str, ZippedArray]) -> list[members.Member]:
+    return [members.Member(key, array.shape, array.dtype) for key, array in arrays.items()]
 
 
 def _sparse(name: str, arrays: dict[str, ZippedArray], request: Request) -> Source:
@@ -88,14 +92,15 @@ def _dense(
     location: Location, arrays: dict[str, ZippedArray], key: str, request: Request
 ) -> DenseSource:
     if (array := arrays.get(key)) is None:
-        listing = [members.Member(key, array.shape, array.dtype) for key, array in arrays.items()]
-        raise members.absent(key, listing, location.name)
+        raise members.absent(key, _listing(arrays), location.name)
     shape = array.shape[::-1] if array.fortran else array.shape
     storage: Storage = _Compressed(array, shape)
     if array.offset is not None:
         storage = Contiguous(location, array.offset, shape, array.dtype)
     facts = {"format": "npz", "dataset": key}
-    return DenseSource(f"{location.name}:{key}", storage, request, facts, reverse=array.fortran)
+    source = DenseSource(f"{location.name}:{key}", storage, request, facts, reverse=array.fortran)
+    source.scratch_bytes = array.scratch_bytes
+    return source
 
 
 class _Compressed(Storage):

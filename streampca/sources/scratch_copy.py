@@ -35,7 +35,7 @@ class ScratchFile:
         with self._disk():
             self._directory.mkdir(parents=True, exist_ok=True)
             self._file = tempfile.TemporaryFile(dir=self._directory, buffering=0)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
+        self.close = weakref.finalize(self, self._file.close)
 
     def write(self, offset: int, values: NDArray[Any]) -> None:
         left = values.view(np.uint8)

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.errors import DataError, UsageError
+from streampca.errors import DataError
 from streampca.features import Features, listed
 from streampca.location import Location
 from streampca.sources.base import Part, Request, Source
 from streampca.sources.container import Container, StoredLabels
-from streampca.sources.labelled import Labelled
+from streampca.sources.labelled import Labelled, require_cells_as_rows
 from streampca.sources.labels import plain_labels
 from streampca.sources.sparse import from_vectors
 
@@ -65,8 +65,7 @@ class TenxSource(Labelled):
 
 def open_file(location: Location, request: Request) -> Source:
     name = location.name
-    if request.sample_axis not in (0, -2):
-        raise UsageError(f"The samples of {name} are its cells. Leave out --sample-axis.")
+    require_cells_as_rows(request, name)
     if request.weights is not None or request.id_column not in (None, "barcode"):
         raise DataError(
             f"{name} has nothing on its cells but barcodes. Leave out --weights and --id-column."

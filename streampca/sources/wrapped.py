@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-import io
-import os
-import tempfile
-import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -14,10 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streampca.progress import Tick
 from streampca.sources.base import PART_BYTES, Block, Part, Source
+from streampca.sources.scratch_copy import ScratchFile
 from streampca.state import restored, storable
 
 _RECORD_BYTES = 2**21
+_MOST_BLOCKS_JOINED = 1024
+
+# Where an array lies in a spool: its offset, length and dtype.
+_Place = tuple[int, int, np.dtype[Any]]
 
 
 class _Wrapper(Source):
@@ -59,34 +61,28 @@ class Weighted(_Wrapper):
 
 
 class Spooled(_Wrapper):
-    """A stream, read to its end into an unlinked file of .npy records."""
+    """A stream, read to its end into a scratch file. Parts count its records."""
 
-    def __init__(self, stream: Source, folder: Path | None, tick: Callable[[int], None]) -> None:
+    def __init__(self, stream: Source, folder: Path | None, tick: Tick) -> None:
         super().__init__(stream)
-        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (lives as long as self)
-        weakref.finalize(self, self._file.close)
+        self._file, self._end = ScratchFile(folder, stream.name), 0
+        self._records: list[list[_Place | None]] = []
+        self._parts: list[Part] = []
         row_bytes = stream.features.count * stream.dtype.itemsize
         row_bytes += stream.id_bytes * (stream.id_dtype is not None)
-        self._record_rows = max(1, _RECORD_BYTES // row_bytes)
-        self._present = (True, False, False)
-        self._ends = [0]
-        self._parts: list[Part] = []
-        for block in stream.blocks(stream.parts()[0], self._record_rows):
+        rows = max(1, _RECORD_BYTES // row_bytes)
+        for block in _joined(stream.blocks(stream.parts()[0], rows), rows // 8):
             self._append(block, PART_BYTES // row_bytes)
             tick(len(block.values))
-        self._file.flush()
         self.n_rows = sum(part.rows for part in self._parts)
 
     def parts(self) -> Sequence[Part]:
         return self._parts
 
     def blocks(self, part: Part, rows: int) -> Iterator[Block]:
-        for record in range(part.start, part.stop):
-            start, stop = self._ends[record : record + 2]
-            data = io.BytesIO(os.pread(self._file.fileno(), stop - start, start))
-            arrays: list[Any] = [np.load(data) if present else None for present in self._present]
-            if arrays[1] is not None:
-                arrays[1] = restored(arrays[1]).astype(self.id_dtype, copy=False)
+        for record in self._records[part.start : part.stop]:
+            arrays: list[Any] = [place and restored(self._file.read(*place)) for place in record]
+            arrays[0] = arrays[0].reshape(-1, self.features.count)
             for first in range(0, len(arrays[0]), rows):
                 yield Block(*(None if a is None else a[first : first + rows] for a in arrays))
 
@@ -94,13 +90,35 @@ class Spooled(_Wrapper):
         return 4 * max(_RECORD_BYTES, super().reader_bytes(1))
 
     def _append(self, block: Block, part_rows: int) -> None:
-        self._present = (True, block.ids is not None, block.weights is not None)
-        for array in block:
-            if array is not None:
-                np.save(self._file, storable(array), allow_pickle=False)
-        record = len(self._ends) - 1
-        self._ends.append(self._file.tell())
+        record = len(self._records)
+        self._records.append([None if array is None else self._write(array) for array in block])
         if not self._parts or self._parts[-1].rows >= part_rows:
             self._parts.append(Part(record, record, 0))
         start, _, rows = self._parts[-1]
         self._parts[-1] = Part(start, record + 1, rows + len(block.values))
+
+    def _write(self, array: NDArray[Any]) -> _Place:
+        offset, flat = self._end, storable(array).ravel()
+        self._file.write(offset, flat)
+        self._end += flat.nbytes
+        return offset, len(flat), flat.dtype
+
+
+def _joined(blocks: Iterator[Block], rows: int) -> Iterator[Block]:
+    """Short blocks are joined to about `rows`, or a stream of single rows would index each."""
+    held: list[Block] = []
+    count = 0
+    for block in blocks:
+        count += len(block.values)
+        if count < rows and len(held) < _MOST_BLOCKS_JOINED:
+            held.append(Block(*(None if array is None else array.copy() for array in block)))
+        else:
+            yield _concatenated([*held, block]) if held else block
+            held, count = [], 0
+    if held:
+        yield _concatenated(held)
+
+
+def _concatenated(blocks: list[Block]) -> Block:
+    columns = zip(*blocks, strict=True)
+    return Block(*(None if column[0] is None else np.concatenate(column) for column in columns))

@@ -97,3 +97,11 @@ def test_stations_are_drawn_at_their_places(rng):
     field = xarray.DataArray(rng.standard_normal((9, 3)), places, ["time", "station"])
     points = streampca.fit(field, 2).plot.components().axes[0].collections[0]
     assert points.get_offsets().tolist() == [[5, 50], [7, 48], [6, 52]]
+
+
+def test_a_profile_at_one_place_is_no_map(rng):
+    xarray = pytest.importorskip("xarray")
+    place = {"lon": 5.0, "lat": 50.0, "depth": [0.0, 10, 20]}
+    field = xarray.DataArray(rng.standard_normal((9, 3)), place, ["time", "depth"])
+    with pytest.raises(DataError, match="no grid"):
+        streampca.fit(field, 2).plot.components()

@@ -148,6 +148,18 @@ def test_cell_names_are_streamed(tmp_path):
     assert sizes[1] <= 1.01 * check_memory(opened(tmp_path / "70000.h5ad"), 2048)
 
 
+@pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
+def test_ids_from_nearly_as_many_categories_as_cells(tmp_path, rng, suffix):
+    barcodes = [f"{number:0200}" for number in rng.integers(0, 40_000, 20_000)]
+    obs = pd.DataFrame({"barcode": pd.Categorical(barcodes)}, map(str, range(20_000)))
+    data = anndata.AnnData(np.ones((20_000, 1), np.float32), obs)
+    getattr(data, f"write_{suffix}")(path := tmp_path / f"c.{suffix}")
+    source = opened(path, id_column="barcode")
+    assert read_all(source)[1].tolist() == barcodes
+    assert source.id_bytes >= 200
+    check_memory(source, 2048)
+
+
 def test_public_files(public_data):
     source = opened(public_data / "anndataR_example.h5ad")
     keep = source.feature_array("highly_variable")

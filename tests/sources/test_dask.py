@@ -4,6 +4,7 @@ import threading
 import tracemalloc
 from collections import Counter
 
+import array_api_strict
 import dask
 import dask.array as da
 import dask.dataframe as dd
@@ -100,6 +101,28 @@ def test_xarray_and_weights_over_a_dask_array(rows, tmp_path):
     model = streampca.fit(da.from_array(rows, 70), 3, weights=weights)
     truth = oracle(np.repeat(rows, weights, axis=0))
     np.testing.assert_allclose(model.explained_variance, truth.variances[:3])
+
+
+def test_xarray_over_chunks_of_unknown_size_names_the_remedy(rows):
+    array = da.from_array(rows, 70)
+    kept = array[array[:, 0] > 0]
+    with pytest.raises(DataError, match="compute_chunk_sizes"):
+        open_object(xr.Variable(("time", "x"), kept), Request())
+    source = open_object(xr.Variable(("time", "x"), kept.compute_chunk_sizes()), Request())
+    check_source(source, rows[rows[:, 0] > 0])
+
+
+@pytest.mark.parametrize("scale", [1, 2])
+def test_xarray_over_sparse_chunks(scale):
+    array = da.eye(6, 6).map_blocks(scipy.sparse.csr_matrix, meta=np.empty((0, 0)))
+    data = xr.DataArray(array, dims=("time", "x"), attrs={"scale_factor": scale})
+    check_source(open_object(data, Request()), scale * np.eye(6))
+
+
+@pytest.mark.parametrize("make", [da.asarray, array_api_strict.asarray])
+def test_a_lone_array_has_no_named_weights(rows, make):
+    with pytest.raises(DataError, match="no weights named 'w'"):
+        open_object(make(rows), Request(weights="w"))
 
 
 @pytest.mark.parametrize("waiting_bytes", [0, 2**25])

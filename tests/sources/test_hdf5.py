@@ -129,6 +129,14 @@ def test_weights_and_feature_arrays(path, chunks):
         open_one(path, dataset="run/X", weights="keep")
 
 
+def test_weights_come_from_the_closest_group_unless_their_path_is_absolute(path):
+    with h5py.File(path, "w") as root:
+        root["a/b/X"], root["a/w"], root["w"] = VALUES, np.ones(300), np.arange(300)
+        root["a/b/u"], root["u"] = np.ones(300), np.arange(300)
+    for name, weights in [("w", 1), ("u", 1), ("/w", np.arange(300)), ("/u", np.arange(300))]:
+        check_source(open_one(path, weights=name), VALUES, weights=weights)
+
+
 def test_choosing_the_dataset(path):
     with h5py.File(path, "w") as root:
         root["labels"], root["names"] = np.arange(300), np.array([[b"a", b"b"]])

@@ -1,7 +1,10 @@
 import json
+import subprocess
+import sys
 import uuid
 
 import fsspec
+import h5py
 import netCDF4
 import numpy as np
 import pytest
@@ -130,11 +133,88 @@ def test_xarray_objects(tmp_path, how):
         ("i2", [1, 2, 300], {"valid_range": [0.0, 200.0], "scale_factor": 0.5}, [0.5, 1, 150]),
         ("i1", [1, -2, -1], {"_Unsigned": "true", "_FillValue": np.int8(-1)}, [1, 254, np.nan]),
         ("i4", [2**24 + 1, 0, 3], {"_FillValue": np.int32(0)}, [2**24 + 1, np.nan, 3]),
+        ("i1", [1, -6, -5], {"_Unsigned": "true", "valid_max": np.int8(-6)}, [1, 250, np.nan]),
+        ("i2", [-32767, 1], {"_Unsigned": "true", "scale_factor": 0.5}, [16384.5, 0.5]),
+        ("i2", [-32767, 1], {"_FillValue": np.int16(1)}, [-32767, np.nan]),
+        ("i2", [1, 300], {"valid_max": 200.0, "scale_factor": 1.0}, [1, np.nan]),
     ],
 )
 def test_missing_values(tmp_path, kind, dtype, stored, attrs, meant):
     data = xr.Dataset({"v": (("time", "x"), np.array([stored], dtype), attrs)})
     check_source(opened(write(data, tmp_path / "c.nc", kind)), np.array([meant]))
+
+
+@pytest.mark.parametrize("kind", [CLASSIC[2], "NETCDF4"])
+@pytest.mark.parametrize("attrs", [{}, {"scale_factor": 0.5, "add_offset": 3.0}])
+@pytest.mark.parametrize("dtype", ["i2", "i4", "i8", "f4", "f8"])
+def test_cells_that_netcdf4_masked_without_a_fill_value(tmp_path, kind, attrs, dtype):
+    with netCDF4.Dataset(tmp_path / "c.nc", "w", format=kind) as file:
+        axes = file.createDimension("time", 2), file.createDimension("x", 2)
+        variable = file.createVariable("v", dtype, axes)
+        variable.setncatts(attrs)
+        variable[0], variable[1, 1] = np.ma.masked_equal([4, 5], 5), -7
+        meant = variable[:].astype(float).filled(np.nan)
+    np.testing.assert_array_equal(meant, [[4, np.nan], [np.nan, -7]])
+    check_source(opened(tmp_path / "c.nc"), meant)
+
+
+@pytest.mark.parametrize(("dtype", "extreme"), [("i1", -127), ("u1", 255), ("u2", 65535)])
+def test_saturated_values_are_not_missing(tmp_path, dtype, extreme):
+    data = xr.Dataset({"v": (("time", "x"), np.array([[extreme, 1]], dtype))})
+    check_source(opened(write(data, tmp_path / "c.nc")), [[extreme, 1]])
+
+
+def test_integers_outside_netcdf_files_have_no_default_fill_value(tmp_path):
+    stored, attrs = np.int16([[-32767, 1]]), {"scale_factor": 2.0}
+    data = xr.Dataset({"v": (("time", "x"), stored, attrs)})
+    with h5py.File(tmp_path / "c.h5", "w") as root:
+        root.create_dataset("v", data=stored).attrs.update(attrs)
+    for path in (tmp_path / "c.h5", *(write(data, tmp_path / k, k) for k in ("zarr2", "zarr3"))):
+        check_source(opened(path), [[-65534, 2]])
+    check_source(formats.open_object(data, Request()), [[-65534, 2]])
+
+
+@pytest.mark.parametrize("kind", [CLASSIC[0], "NETCDF4"])
+def test_masked_weights_are_missing_and_integer_ids_stay_integers(tmp_path, kind):
+    gap = np.float32([1, netCDF4.default_fillvals["f4"]])
+    held = {"v": (("time", "x"), np.eye(2)), "w": ("time", gap), "area": ("x", gap)}
+    data = xr.Dataset(held, {"time": np.int32([7, 8])})
+    source = opened(write(data, tmp_path / "c.nc", kind), weights="w")
+    check_source(source, np.eye(2), ids=[7, 8], weights=[1, np.nan])
+    assert source.id_dtype == np.int32
+    np.testing.assert_array_equal(source.feature_array("area"), [1, np.nan])
+
+
+def test_only_times_need_xarray(tmp_path):
+    path = write(climate().drop_vars(["time", "edges"]), tmp_path / "c.nc")
+    fit = f"streampca.fit({str(path)!r}, 1, missing='drop').n_samples"
+    code = f"import sys, streampca; sys.modules['xarray'] = None; print({fit})"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "19\n"
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_packed_hdf5_with_no_named_dimensions_and_a_named_type(tmp_path, axis):
+    rows = np.moveaxis(KELVIN, axis, 0)
+    weights, area = np.arange(len(rows)), np.arange(rows[0].size).reshape(rows[0].shape)
+    with h5py.File(tmp_path / "c.h5", "w") as root:
+        root["tas"], root["w"], root["area"], root["type"] = PACKED, weights, area, np.dtype("f4")
+        root["tas"].attrs.update(_FillValue=-999, scale_factor=SCALE, add_offset=OFFSET)
+    source = opened(tmp_path / "c.h5", dataset="tas", weights="w", sample_axis=axis)
+    check_source(source, rows.reshape(len(rows), -1), weights=weights)
+    assert source.feature_array("area").tolist() == [*area.flat]
+
+
+@pytest.mark.parametrize(
+    ("steps", "meant"),
+    [
+        (np.array([21_600, 90_000], "m8[s]"), ["6:00:00", "1 day, 1:00:00"]),
+        (np.array([6, 25], "m8[h]").astype("m8[ns]"), ["6:00:00", "1 day, 1:00:00"]),
+        (np.array([1, 2], "m8[ns]"), ["1 nanoseconds", "2 nanoseconds"]),
+    ],
+)
+def test_durations_read_the_same_in_any_unit_and_are_not_rounded(steps, meant):
+    data = xr.DataArray(np.eye(2), {"step": steps}, ["step", "x"])
+    check_source(formats.open_object(data, Request()), np.eye(2), ids=meant)
 
 
 @pytest.mark.parametrize("kind", ["zarr2", "zarr3"])

@@ -43,6 +43,13 @@ def test_dense_arrays(tmp_path, monkeypatch, rng, save, order):
     assert opened(tmp_path / "d.npz", dataset="x").feature_array("mask").tolist() == [*mask.flat]
 
 
+def test_a_compressed_dense_array_declares_its_scratch(tmp_path, monkeypatch):
+    shrink(monkeypatch)
+    for save, scratch_bytes in ((np.savez, 0), (np.savez_compressed, 8000)):
+        save(tmp_path / "d.npz", x=np.ones((100, 10)))
+        assert opened(tmp_path / "d.npz").scratch_bytes == scratch_bytes
+
+
 def test_pickled_members_are_refused(tmp_path):
     np.savez(tmp_path / "d.npz", x=np.array([[{}, None]]))
     with pytest.raises(DataError, match="not numbers"):
