@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from streampca.errors import BudgetError, DataError
 from streampca.features import Features
@@ -23,10 +23,11 @@ from streampca.sources.arrow_schema import (
     range_index,
     tensor_ready,
 )
+from streampca.sources.arrow_text import parse
 from streampca.sources.arrow_values import pa, pc
 from streampca.sources.base import PART_BYTES, Block, Part, Request
 from streampca.sources.columns import choose_columns
-from streampca.sources.spelling import BadCell
+from streampca.sources.spelling import BadCell, Spelling
 from streampca.sources.table import (
     TEXT,
     TILE_COLUMNS,
@@ -203,7 +204,7 @@ class ArrowSource(TableSource):
                 columns = np.empty((batch.num_rows, len(tile)), self.dtype, order="F")
                 for i in tile:
                     with self._placing(row, positions[i]):
-                        columns[:, i - start] = values.floats(batch.column(i), self.dtype)
+                        columns[:, i - start] = _numbers(batch.column(i), self.dtype)
             block[:, start : tile.stop] = columns
         return block
 
@@ -236,5 +237,12 @@ class ArrowSource(TableSource):
                 self.check_ids(ids)
         if self.choice.weights is not None:
             with self._placing(row, self.choice.weights):
-                weights = values.floats(stored[self.choice.weights])
+                weights = _numbers(stored[self.choice.weights], np.float64)
         return ids, weights
+
+
+def _numbers(column: Any, dtype: DTypeLike) -> NDArray[Any]:
+    column = values.plain(column)
+    if values.is_text(column.type):
+        return parse(column, Spelling(), delimited=False)
+    return values.floats(column, dtype)

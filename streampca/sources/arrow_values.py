@@ -6,20 +6,17 @@ longer than reading most files, so arrays cross by their buffers.
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from streampca.errors import require
-from streampca.sources.spelling import BadCell, Spelling, not_a_number
+from streampca.sources.spelling import BadCell
 from streampca.sources.table import TEXT
 
 pa: Any = require("pyarrow", "tables", "Reading a table")
 pc: Any = require("pyarrow.compute", "tables", "Reading a table")
-
-_GROUP_MARKS = "[,' \xa0\u202f]"
 
 
 def is_text(kind: Any) -> bool:
@@ -54,47 +51,24 @@ def mask(flags: Any) -> NDArray[np.bool_]:
     return view(flags.cast(pa.uint8()), np.bool_)
 
 
+def strings(
+    offsets: NDArray[np.int32], codes: NDArray[np.uint8], valid: NDArray[np.bool_] | None = None
+) -> Any:
+    bits = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    buffers = [bits, pa.py_buffer(offsets), pa.py_buffer(codes)]
+    return pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
+
+
 def take(array: Any, indices: NDArray[np.intp]) -> Any:
     buffer = pa.py_buffer(np.ascontiguousarray(indices, np.int64))
     return array.take(pa.Array.from_buffers(pa.int64(), indices.size, [None, buffer]))
 
 
 def floats(array: Any, dtype: DTypeLike = np.float64) -> NDArray[Any]:
-    """Numbers of any type, or text that spells them, with NaN for nulls."""
+    """Numbers of any type, with NaN for nulls."""
     array = plain(array)
-    if is_text(array.type):
-        return parse(array, Spelling(), delimited=False).astype(dtype, copy=False)
     values = view(array.cast(pa.from_numpy_dtype(dtype), safe=False), dtype)
     return np.where(mask(array.is_null()), np.nan, values) if array.null_count else values
-
-
-def parse(text: Any, spelling: Spelling, *, delimited: bool, flags: bool = False) -> NDArray[Any]:
-    """Text as float64; with `flags`, true and false as 1 and 0. Raises BadCell."""
-    target = pa.bool_() if flags else pa.float64()
-    cells = _swap_marks(text) if spelling.decimal == "," else text
-    try:
-        # A failed cast is slow for each cell, so a padded file is found out by its first few.
-        cells[:64].cast(target)
-        values = floats(cells.cast(target))
-    except pa.ArrowInvalid:
-        gaps = pc.is_in(pc.ascii_trim_whitespace(text), value_set=_strings(spelling.missing))
-        kept = np.flatnonzero(~(mask(gaps) | mask(text.is_null())))
-        cells = pc.ascii_trim_whitespace(take(cells, kept))
-        if spelling.grouped:
-            grouped = rf"^[-+]?\d{{1,3}}({_GROUP_MARKS}\d{{3}})+(\.\d*)?$"
-            joined = pc.replace_substring_regex(cells, _GROUP_MARKS, "")
-            cells = pc.if_else(pc.match_substring_regex(cells, grouped), joined, cells)
-        values = np.full(len(text), np.nan)
-        try:
-            values[kept] = floats(cells.cast(target))
-        except pa.ArrowInvalid:
-            index = int(kept[first_failure(cells, target)])
-            cell = decoded(text[index : index + 1])[0]
-            raise BadCell(index, not_a_number(cell, delimited=delimited)) from None
-    for code in spelling.na_values:
-        with suppress(ValueError):  # A code such as -999 also stands for -999.0.
-            values = np.where(values == float(code.replace(spelling.decimal, ".")), np.nan, values)
-    return values
 
 
 def first_failure(cells: Any, target: Any) -> int:
@@ -157,19 +131,3 @@ def ids(array: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
 
 def _label(value: object) -> str:
     return value.hex() if isinstance(value, bytes) else "" if value is None else str(value)
-
-
-def _swap_marks(text: Any) -> Any:
-    """Commas for points and points for commas."""
-    validity, offsets, characters = text.buffers()
-    codes = np.frombuffer(characters or b"", np.uint8)
-    marks = ((codes == ord(",")) | (codes == ord("."))).view(np.uint8)
-    buffers = [validity, offsets, pa.py_buffer(codes ^ (marks * np.uint8(ord(",") ^ ord("."))))]
-    return pa.Array.from_buffers(text.type, len(text), buffers, offset=text.offset)
-
-
-def _strings(words: tuple[str, ...]) -> Any:
-    encoded = [word.encode() for word in words]
-    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
-    return pa.Array.from_buffers(pa.string(), len(words), buffers)

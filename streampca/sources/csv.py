@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from itertools import pairwise
 from typing import IO, Any
 
@@ -22,11 +23,10 @@ from streampca.sources.csv_rows import Parsed, Rows
 from streampca.sources.csv_text import (
     CHUNK_BYTES,
     MAX_LINE_BYTES,
-    Resumed,
     chunks,
     decompressed,
-    read_fully,
     read_head,
+    resumed,
     too_long,
 )
 from streampca.sources.spelling import BadCell
@@ -59,24 +59,26 @@ class CsvSource(TableSource):
 
     def __init__(self, name: str, file: Any, request: Request, location: Location | None) -> None:
         stream, self.codec = decompressed(file, name, seekable=location is not None)
-        head, self.small = read_head(stream, name, request.skip_rows or 0)
+        head, mark, self.small = read_head(stream, name, request.skip_rows or 0)
         text = head + b"\n" if self.small else head[: max(map(head.rfind, b"\r\n"))] + b"\n"
         sample, choice = judge(text, name, request, location.address if location else "")
         super().__init__(name, choice)
         self.notes = sample.notes + self.notes
-        self.layout, self.location, self.rereadable = sample.layout, location, location is not None
+        self.location, self.rereadable = location, location is not None
+        body = sample.layout.offset
+        self.layout = replace(sample.layout, offset=mark + body)
         self.line_limit = min(MAX_LINE_BYTES, max(_LEAST_LINE_LIMIT, 4 * self.layout.longest_line))
-        self.size = len(head) if self.small or not location else file.seek(0, 2)
+        self.size = mark + len(head) if self.small or not location else file.seek(0, 2)
         self.divisible = self.rereadable and not (self.codec or self.layout.has_quoted_newlines)
-        self.stream: Any = None if location else Resumed(head[self.layout.offset :], stream)
+        self.stream: Any = None if location else resumed(head[body:], stream)
         self.recent_lines: deque[tuple[int, NDArray[np.intp]]] = deque()
         if choice.id is not None:
-            self._judge_ids(file, text, choice.id)
+            self._judge_ids(file, text[body:], choice.id)
             self.id_name = self.id_name if self.layout.has_header else None
 
-    def _judge_ids(self, file: Any, head: bytes, position: int) -> None:
+    def _judge_ids(self, file: Any, first: bytes, position: int) -> None:
         """Their type and room, from the first ids, and the last where those are within reach."""
-        delimiter, samples = self.layout.delimiter, [head[self.layout.offset :]]
+        delimiter, samples = self.layout.delimiter, [first]
         if self.divisible and not self.small:
             file.seek(max(self.layout.offset, self.size - CHUNK_BYTES // 8))
             tail = file.read()
@@ -151,7 +153,7 @@ class CsvSource(TableSource):
             stream, length = file, None
             if self.codec:
                 stream = decompressed(file, self.name, seekable=True)[0]
-                read_fully(stream, start)
+                stream.read(start)
             else:
                 start = self._boundary(file, part.start)
                 length = self._boundary(file, part.stop) - start
@@ -166,7 +168,7 @@ class CsvSource(TableSource):
             return offset
         for window in (CHUNK_BYTES, 2 * self.line_limit):
             file.seek(offset)
-            if found := some_record_end(read_fully(file, window), self.layout.delimiter):
+            if found := some_record_end(file.read(window), self.layout.delimiter):
                 return offset + found
             if offset + window >= self.size:
                 return self.size
@@ -183,7 +185,7 @@ class CsvSource(TableSource):
             self.check_ids(block.ids)
         except BadCell as bad:
             raise BadCell(int(rows.lines[bad.index]), bad.reason, self.choice.id) from None
-        return Parsed(block, rows.lines, len(rows.records.breaks))
+        return Parsed(block, rows.lines, rows.n_lines)
 
     def _parse_all(self, pieces: Iterable[tuple[bytes, bool]]) -> Iterator[Parsed]:
         if not self._threaded:
@@ -212,7 +214,7 @@ class CsvSource(TableSource):
             for start in range(at, offset, CHUNK_BYTES):
                 file.seek(start)
                 size = min(CHUNK_BYTES, offset - start)
-                lines += int(line_ends(read_fully(file, size + 1))[:size].sum())
+                lines += int(line_ends(file.read(size + 1))[:size].sum())
         return lines
 
     def _line(self, line: int, position: int | None) -> str:
@@ -229,7 +231,7 @@ class CsvSource(TableSource):
             for data, last in pieces:
                 rows = self._rows(data, ends_file=last)
                 yield row, line + rows.lines
-                row, line = row + len(rows.lines), line + len(rows.records.breaks)
+                row, line = row + len(rows.lines), line + rows.n_lines
 
     def place(self, row: int, column: int | None = None) -> str:
         position = None if column is None else int(self.choice.positions[column])

@@ -44,8 +44,10 @@ def _headed_as_expected(head: bytes, request: Request) -> Sample | None:
         return None
     names = request.expected.names.tolist()
     header, _, body = head.partition(b"\n")
-    found = header.decode(errors="replace").removesuffix("\r").split(",")
-    if len(names) < 2 or found != names or body.translate(None, _NUMERIC_BYTES):
+    found = header.removesuffix(b"\r").split(b",")
+    if len(names) < 2 or found != [name.encode() for name in names]:
+        return None
+    if body.translate(None, _NUMERIC_BYTES):
         return None
     line = max(len(header), body.find(b"\n"), 1)
     layout = Layout(

@@ -1,20 +1,22 @@
-"""Telling the layout of delimited text from its first lines, or saying why it cannot be told."""
+"""Telling the layout of delimited text from its first lines, or saying why it cannot be told.
+
+The standard library's sniffer guesses where this must refuse, and knows neither titles nor
+decimal commas.
+"""
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
 from streampca.errors import DataError, UsageError
-from streampca.sources.arrow_values import decoded
 from streampca.sources.base import NoText, Request
-from streampca.sources.columns import Kind, check_width
+from streampca.sources.columns import SAMPLE_ROWS, Kind, check_width
 from streampca.sources.csv_cells import BLANKS, Records
 from streampca.sources.csv_header import Row, find_header
 from streampca.sources.spelling import MISSING, Spelling, looks_numeric, mostly_numbers
@@ -24,8 +26,9 @@ _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": BLANKS, "whitespace": BLA
 _LINE_END = re.compile(rb"\r\n?|\n")
 _DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}|\d\d?:\d\d")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-_EXCEL_DELIMITER = re.compile(rb'(?:\xef\xbb\xbf)?"?sep=([\t !#-~])"?[,;\t]*[\r\n]', re.IGNORECASE)
+_EXCEL_DELIMITER = re.compile(rb'"?sep=([\t !#-~])"?[,;\t]*[\r\n]', re.IGNORECASE)
 _SAMPLE_CELLS = 50_000
+_AMPLE_VOTES = 500
 
 
 @dataclass(frozen=True)
@@ -57,10 +60,10 @@ class Sample:
 
 
 def sniff(head: bytes, name: str, request: Request, most_lines: int | None = None) -> Sample:
-    """`head` ends with a line feed."""
+    """`head` ends with a line feed, and has no byte-order mark."""
     declared = _EXCEL_DELIMITER.match(head)
     skip = request.skip_rows or int(declared is not None)
-    start = _after_lines(head, skip) if skip else 3 * head.startswith(codecs.BOM_UTF8)
+    start = _after_lines(head, skip)
     text = head[start : _after_lines(head, skip + most_lines) if most_lines else None]
     if not text.strip():
         kind = DataError if skip else NoText
@@ -98,18 +101,18 @@ def sniff(head: bytes, name: str, request: Request, most_lines: int | None = Non
 
     numeric = [c for c, kind in zip(columns, kinds, strict=True) if kind == "number"]
     decimal = request.decimal or _decimal_mark(numeric, records.delimiter, name)
-    first_line = body[0].line if body else skip + 1 + int(records.lines(records.length))
+    first_line = body[0].line if body else skip + 1 + int(records.lines[-1])
     layout = Layout(
         delimiter=records.delimiter,
         spelling=Spelling(decimal, request.decimal is not None, request.na_values),
-        offset=_after_lines(head, first_line - 1) or start,
+        offset=_after_lines(head, first_line - 1),
         lines_above=first_line - 1,
         width=width,
         longest_line=int((records.stops - records.starts).max()),
         mean_line=records.length / len(records.stops),
         has_header=names is not None,
         has_text=any(kind in ("text", "date", "row names") for kind in kinds),
-        has_quoted_newlines=len(records.stops) < records.lines(records.length),
+        has_quoted_newlines=bool(len(records.stops) < records.lines[-1]),
         flags=tuple(flags),
         blank=tuple(blank),
     )
@@ -139,18 +142,17 @@ def _rows(records: Records, name: str, skip: int, most_cells: int | None = None)
     check_width(name, int(records.widths.max(initial=0)))
     held = np.flatnonzero(records.holding(beside_delimiters=False))
     count = np.searchsorted(np.cumsum(records.widths[held]), most_cells or _SAMPLE_CELLS)
-    held = held[: max(count, 3 if most_cells else 24)]
+    held = held[: np.clip(count, 3 if most_cells else 24, SAMPLE_ROWS)]
     if not len(held):
         return []
-    starts, widths = records.first_cells[held].tolist(), records.widths[held].tolist()
-    cells = decoded(records.cells()[: starts[-1] + widths[-1]])
-    lines = (records.lines(records.starts[held]) + skip + 1).tolist()
-    return [Row(n, cells[at : at + w]) for n, at, w in zip(lines, starts, widths, strict=True)]
+    return list(map(Row, (records.lines[held] + skip + 1).tolist(), records.words(held)))
 
 
 def _usual_width(rows: list[Row]) -> int:
     """The commonest width of the later rows with numbers, which are below any title."""
     everywhere = Counter(len(row.cells) for row in rows)
+    if len(everywhere) == 1:
+        return len(rows[0].cells)
     data = [row for row in rows if any(map(looks_numeric, row.cells))] or rows
     later = Counter(len(row.cells) for row in data[len(data) // 2 :])
     widths = {len(row.cells) for row in data}
@@ -201,12 +203,14 @@ def _decimal_mark(columns: list[tuple[str, ...]], delimiter: str, name: str) -> 
         return "."
     votes: Counter[str] = Counter()
     doubtful = None
-    for cell in (cell for column in columns for cell in column if looks_numeric(cell)):
+    for cell in filter(looks_numeric, chain.from_iterable(zip(*columns, strict=True))):
         marks = re.findall(r"[.,]", cell)
         if _THOUSANDS.fullmatch(cell):
             doubtful = doubtful or cell
         elif marks and marks.count(marks[-1]) == 1:
             votes[marks[-1]] += 1
+            if votes[marks[-1]] == _AMPLE_VOTES:
+                break
     if votes or doubtful is None:
         return "," if votes[","] > votes["."] else "."
     raise DataError(

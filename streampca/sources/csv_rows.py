@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampca.sources import arrow_values as values
+from streampca.sources.arrow_text import gaps_among, parse
 from streampca.sources.arrow_values import pa, pc
 from streampca.sources.base import Block
 from streampca.sources.columns import Choice
@@ -34,13 +35,13 @@ class Rows:
         records = self.records = Records(data, layout.delimiter)
         if records.length < len(data):
             reason = "a quote opens here and is not closed within 512 KiB. Close or remove it."
-            raise BadCell(int(records.lines(records.length)), reason)
+            raise BadCell(int(records.lines[-1]), reason)
         self.kept = np.arange(len(records.widths))
         bare = records.codes[records.starts] == ord(layout.delimiter)
         if layout.width == 1 or bare.any() or (records.widths != layout.width).any():
             self.kept = np.flatnonzero(self._filled(ends_file))
-        self.lines = records.lines(records.starts[self.kept])
-        widths = records.widths[self.kept]
+        self.lines = records.lines[self.kept]
+        self.n_lines, widths = int(records.lines[-1]), records.widths[self.kept]
         if (wrong := np.flatnonzero(widths != layout.width)).size:
             reason = wrong_width(int(widths[wrong[0]]), layout.width)
             raise BadCell(int(self.lines[wrong[0]]), reason)
@@ -60,51 +61,50 @@ class Rows:
             gaps[np.flatnonzero(filled).max(initial=-1) + 1 :] = False
         return filled | gaps
 
-    def cells(self, text: Any, positions: NDArray[np.intp] | list[int]) -> Any:
+    def _cells(self, positions: NDArray[np.intp] | list[int]) -> Any:
         """The cells of some columns, row by row."""
-        if len(text) == len(self.kept) * len(positions) and (np.diff(positions) > 0).all():
-            return text
-        return values.take(text, self.records.first_cells[self.kept, None] + positions)
+        return self.records.cells(self.kept, positions)
 
     def measure_ids(self, position: int) -> tuple[bool, NDArray[Any]]:
         """Whether they are all integers, and their lengths."""
-        labels = self._labels(self.records.cells(), position)
+        labels = self._labels(position)
         return _plain_integers(labels).all().item(), values.lengths(labels)
 
     def block(self, choice: Choice, id_dtype: np.dtype[Any] | None) -> Block:
-        text = self.records.cells(self.layout.spelling.missing)
-        for position in set(self.layout.blank) - {*choice.positions, choice.id, choice.weights}:
-            cells = self.cells(text, [position])
-            if cells.null_count < len(cells) and any(held := values.decoded(cells)):
-                reason = "this column began empty and has no name. Name it, or remove the value."
-                raise BadCell(int(self.lines[np.flatnonzero(held)[0]]), reason, position)
+        for position in self.layout.blank:
+            if position not in (choice.id, choice.weights) and position not in choice.positions:
+                self._check_blank(position)
         flags = np.isin(choice.positions, self.layout.flags) if self.layout.flags else None
         if flags is None:
-            block = self._numbers(text, choice.positions)
+            block = self._numbers(choice.positions)
         else:
             block = np.empty((len(self.kept), len(flags)))
-            block[:, ~flags] = self._numbers(text, choice.positions[~flags])
-            block[:, flags] = self._numbers(text, choice.positions[flags], flags=True)
-        weights = None if choice.weights is None else self._numbers(text, [choice.weights])[:, 0]
-        ids = None if choice.id is None else self._ids(text, choice.id, id_dtype == TEXT)
+            block[:, ~flags] = self._numbers(choice.positions[~flags])
+            block[:, flags] = self._numbers(choice.positions[flags], flags=True)
+        weights = None if choice.weights is None else self._numbers([choice.weights])[:, 0]
+        ids = None if choice.id is None else self._ids(choice.id, id_dtype == TEXT)
         return Block(block, ids, weights)
 
-    def _numbers(self, text: Any, positions: Any, *, flags: bool = False) -> NDArray[Any]:
-        cells = self.cells(text, positions)
+    def _check_blank(self, position: int) -> None:
+        held = ~gaps_among(self._labels(position), self.layout.spelling)
+        if held.any():
+            reason = "this column began empty and has no name. Name it, or remove the value."
+            raise BadCell(int(self.lines[held.argmax()]), reason, position)
+
+    def _numbers(self, positions: Any, *, flags: bool = False) -> NDArray[Any]:
+        cells = self._cells(positions)
         try:
-            numbers = values.parse(cells, self.layout.spelling, delimited=True, flags=flags)
+            numbers = parse(cells, self.layout.spelling, delimited=True, flags=flags)
         except BadCell as bad:
             row, column = divmod(bad.index, len(positions))
             raise BadCell(int(self.lines[row]), bad.reason, int(positions[column])) from None
         return numbers.reshape(len(self.kept), len(positions))
 
-    def _labels(self, text: Any, position: int) -> Any:
-        return pc.ascii_trim_whitespace(self.cells(text, [position]))
+    def _labels(self, position: int) -> Any:
+        return pc.ascii_trim_whitespace(self._cells([position]))
 
-    def _ids(self, text: Any, position: int, as_text: bool) -> NDArray[Any]:
-        labels = self._labels(text, position)
-        if labels.null_count:  # As an id, "NA" is itself.
-            labels = self._labels(self.records.cells(), position)
+    def _ids(self, position: int, as_text: bool) -> NDArray[Any]:
+        labels = self._labels(position)
         if as_text:
             try:
                 return values.ids(labels, TEXT)

@@ -8,7 +8,7 @@ import lzma
 import re
 import zipfile
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from streampca.errors import DataError, require
 from streampca.sources.arrow_values import pa
@@ -41,39 +41,28 @@ _BINARY = {
 }
 
 
-class Resumed(io.RawIOBase):
-    """A stream with the bytes that were already read from it put back."""
-
+class _Resumed(io.RawIOBase):
     def __init__(self, head: bytes, rest: Any) -> None:
-        self.head, self.rest = memoryview(head), rest
+        self.head, self.rest = io.BytesIO(head), rest
 
     def readable(self) -> bool:
         return True
 
-    def read(self, size: int = -1, /) -> bytes:
-        if not self.head:
-            return self.rest.read(size)
-        taken, self.head = self.head[:size], self.head[size:]
-        return bytes(taken)
-
     def readinto(self, buffer: Any, /) -> int:
-        data = self.read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
+        return self.head.readinto(buffer) or self.rest.readinto(buffer)
 
 
-def read_fully(stream: Any, size: int) -> bytes:
-    """Fewer than `size` bytes only at the end, even from a pipe."""
-    pieces = []
-    while size and (piece := stream.read(size)):
-        pieces.append(piece)
-        size -= len(piece)
-    return b"".join(pieces)
+def resumed(head: bytes, rest: Any) -> io.BufferedReader:
+    """A stream with the bytes already read put back, as `peek` cannot promise them of a pipe."""
+    return io.BufferedReader(_Resumed(head, rest))
 
 
 def decompressed(file: Any, name: str, *, seekable: bool) -> tuple[Any, str | None]:
-    """The file's content as a stream, and its codec if it has one."""
-    magic = read_fully(file, 8)
+    """The file's content as a stream, and its codec if it has one.
+
+    fsspec and Arrow tell a codec only by a file's name, which a pipe does not have.
+    """
+    magic = file.read(8)
     codec = next((codec for mark, codec in _CODECS.items() if re.match(mark, magic)), None)
     if codec == "zip":
         if not seekable:
@@ -83,33 +72,42 @@ def decompressed(file: Any, name: str, *, seekable: bool) -> tuple[Any, str | No
         if len(members) != 1:
             raise _unknown(name, "it is a workbook, or an archive of several files")
         return archive.open(members[0]), codec
-    stream = Resumed(magic, file)
+    stream = resumed(magic, file)
     if codec == "gzip":
         # Inflating is the one step that cannot be shared out, and ISA-L is the quickest at it.
         return require("isal.igzip", "tables", f"Reading {name}").IGzipFile(fileobj=stream), codec
     if codec == "xz":
-        return lzma.LZMAFile(stream), codec  # type: ignore[arg-type]
+        return lzma.LZMAFile(stream), codec
     return (pa.CompressedInputStream(stream, codec) if codec else stream), codec
 
 
-def read_head(stream: Any, name: str, skip_rows: int) -> tuple[bytes, bool]:
-    """Enough lines to tell the layout from, and whether they are all that there is."""
+class Head(NamedTuple):
+    """Enough lines to tell the layout from."""
+
+    text: bytes
+    start: int
+    """Past any byte-order mark."""
+    is_all: bool
+
+
+def read_head(stream: Any, name: str, skip_rows: int) -> Head:
     head, size = b"", _HEAD_BYTES
+    piece = stream.read(size)
+    start = len(codecs.BOM_UTF8) * piece.startswith(codecs.BOM_UTF8)
+    _check_text(piece[start:4096], name)
     while True:
-        piece = read_fully(stream, size)
-        if not head:
-            _check_text(piece[:4096].removeprefix(codecs.BOM_UTF8), name)
         head += piece
         if len(piece) < size:
-            return head, True
+            return Head(head[start:], start, True)
         lines = (head.count(b"\n") or head.count(b"\r")) - skip_rows
         if lines >= (_HEAD_LINES if len(head) < _WIDE_HEAD_BYTES else 3):
-            return head, False
+            return Head(head[start:], start, False)
         if len(head) - max(head.rfind(b"\n"), head.rfind(b"\r")) > MAX_LINE_BYTES:
             raise DataError(f"{name}: {too_long(MAX_LINE_BYTES)}")
         if len(head) > 4 * MAX_LINE_BYTES:
             raise DataError(f"{name}: --skip-rows passes over too much. Cut the lines off instead.")
         size = min(len(head), MAX_LINE_BYTES // 4)
+        piece = stream.read(size)
 
 
 def too_long(limit: int) -> str:
@@ -129,7 +127,7 @@ def chunks(
     rest = b""
     while True:
         size = max(min(step, CHUNK_BYTES), min(len(rest), limit + 1 - len(rest)))
-        piece = read_fully(stream, size if length is None else min(size, length))
+        piece = stream.read(size if length is None else min(size, length))
         length = None if length is None else length - len(piece)
         data = rest + piece
         if len(piece) < size:
@@ -145,8 +143,6 @@ def chunks(
 
 
 def _check_text(start: bytes, name: str) -> None:
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise DataError(f"{name} is UTF-16 text. Save it as UTF-8.")
     if held := next((kind for mark, kind in _BINARY.items() if re.match(mark, start)), None):
         raise DataError(
             f"{name} holds {held} data, but standard input, pipes and compressed files take "
@@ -163,5 +159,5 @@ def _check_text(start: bytes, name: str) -> None:
 def _unknown(name: str, reason: str) -> DataError:
     return DataError(
         f"{name} is not a format that streampca reads: {reason}. "
-        "Give CSV, Parquet, Arrow, NumPy, HDF5, NetCDF, AnnData or zarr."
+        "Give CSV saved as UTF-8, Parquet, Arrow, NumPy, HDF5, NetCDF, AnnData or zarr."
     )

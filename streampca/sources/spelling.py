@@ -19,6 +19,7 @@ looks_numeric = re.compile(
     r"(?:\s?[%$€£)-])?",
     re.IGNORECASE,
 ).fullmatch
+_plain_numbers = re.compile(r"(?:-?[0-9]++[.,]?+[0-9]*+(?:e[-+]?[0-9]++)?\0)*+").fullmatch
 
 
 @dataclass(frozen=True)
@@ -59,5 +60,8 @@ def words_among(cells: Iterable[str], missing: Collection[str]) -> list[str]:
 def mostly_numbers(cells: Iterable[str], missing: Collection[str]) -> bool:
     """Whether any words among these cells are strays. One word may be frequent, as "<LOD" is."""
     present = [cell for cell in cells if cell not in missing]
+    # One match settles most columns, at a fraction of the cost of a match for each cell.
+    if _plain_numbers("\0".join([*present[: (len(present) + 1) // 2], ""])):
+        return True
     words = words_among(present, ())
     return 2 * len(words) <= len(present) or 2 * len(set(words)) <= len(set(present))

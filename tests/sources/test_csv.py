@@ -147,7 +147,7 @@ def test_an_option_settles_what_is_ambiguous(opened, text, message, options, val
         ("a,b\nc,d\ne,f\n", "no numeric columns"),
         (bytes(range(256)) * 4, "not a format that streampca reads"),
         ("[[1,2,3],\n[4,5,6]]", "not a format that streampca reads"),
-        (CLEAN.encode("utf-16"), "UTF-16"),
+        (CLEAN.encode("utf-16"), "saved as UTF-8"),
         (gzip.compress(CLEAN.encode() * 50)[:-12], "Cannot read"),
         (",x\nZoë,1\nAl,2\n".encode("latin-1"), "line 2.*not UTF-8"),
     ],
@@ -269,8 +269,11 @@ class Pipe(io.RawIOBase):
     def __init__(self, data):
         self.data = io.BytesIO(data)
 
-    def read(self, size):
-        return self.data.read(min(size, 5))
+    def readable(self):
+        return True
+
+    def readinto(self, buffer):
+        return self.data.readinto(buffer[:5])
 
 
 @pytest.mark.parametrize(
@@ -281,7 +284,7 @@ def test_compressed_files_and_streams(opened, small_parts, compress):
     data = compress("\n".join(["n,x,y", *lines]).encode())
     check_source(opened(data), values)
     if compress is not zipped:
-        stream = csv.open_stream(Pipe(data), "standard input", Request())
+        stream = csv.open_stream(io.BufferedReader(Pipe(data)), "standard input", Request())
         assert not stream.rereadable and len(stream.parts()) == 1
         check_source(stream, values)
         assert stream.place(999, 0) == "standard input, line 1001, column 'x'"
