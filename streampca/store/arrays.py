@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import json
 import math
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import zarr
-from zarr.codecs import Crc32cCodec, ZstdCodec
+from zarr.buffer.cpu import Buffer
 from zarr.core.sync import sync
-from zarr.storage import LocalStore, WrapperStore
+from zarr.storage import LocalStore, StorePath, WrapperStore
 
 from streampca.errors import DataError, StreamPCAError
 from streampca.location import Location
 from streampca.remote_zarr import zarr_store
-from streampca.store.chunk_files import is_plain, write_chunk
+from streampca.store import documents
+from streampca.store.chunk_files import is_plain, missing_chunk, read_chunk, write_chunk
 from streampca.summaries.base import Array
 
 CHUNK_BYTES = 2**22
@@ -30,6 +33,11 @@ _TIME_UNITS = {"ns": "nanoseconds", "us": "microseconds", "ms": "milliseconds", 
 class _NoChunkMissing(WrapperStore[Any]):
     """Zarr reads an absent chunk as its fill value. Here that is an error."""
 
+    @property
+    def root(self) -> Any:
+        """Only a local store has one."""
+        return self._store.root
+
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         return _present(key, await self._store.get(key, prototype, byte_range))
 
@@ -38,9 +46,13 @@ class _NoChunkMissing(WrapperStore[Any]):
 
 
 def _present(key: str, value: Any) -> Any:
-    if value is None and "/c/" in key:
-        raise LookupError(f"the chunk {key} is missing")
+    if value is None and is_chunk(key):
+        raise missing_chunk(key)
     return value
+
+
+def is_chunk(key: str) -> bool:
+    return key[-1].isdigit()
 
 
 def backend(location: Location, *, read_only: bool = False) -> Any:
@@ -66,7 +78,7 @@ def reading(location: Location) -> Iterator[None]:
 
 
 def value_bytes(dtype: np.dtype[Any], text_bytes: int = TEXT_BYTES) -> int:
-    return text_bytes if dtype.kind in "OTU" else dtype.itemsize
+    return text_bytes if documents.is_text(dtype) else dtype.itemsize
 
 
 def even_step(length: int, most: int) -> int:
@@ -79,7 +91,7 @@ def create(
     name: str,
     shape: tuple[int, ...],
     dtype: Any,
-    dims: Sequence[str] | None,
+    dims: Sequence[str],
     *,
     chunk_rows: int | None = None,
     attrs: Mapping[str, Any] | None = None,
@@ -98,38 +110,42 @@ def create(
         room //= chunks[0]
     if chunk_rows is not None:
         chunks[0] = chunk_rows
-    is_text = dtype.kind in "OTU"
-    if dtype.kind == "f" and fill_value is None:
-        fill_value = np.nan
-    return zarr.create_array(
-        store,
-        name=name,
-        shape=shape,
-        dtype=str if is_text else dtype,
-        chunks=tuple(chunks),
-        # Scores and components hardly compress.
-        compressors=[ZstdCodec(level=1), Crc32cCodec()] if is_text else [Crc32cCodec()],
-        dimension_names=dims,
-        attributes=attrs,
-        fill_value=fill_value,
-        config=_WRITE_EVERY_CHUNK,
-        overwrite=True,
-    )
+    document = documents.of_array(shape, dtype, chunks, dims, attrs, fill_value)
+    replace_node(store, name, document)
+    return _writable(store, name, document)
+
+
+def replace_node(store: Any, name: str, document: documents.Document) -> None:
+    """An array or group with nothing in it yet."""
+    text = json.dumps(document).encode()
+    if isinstance(store, LocalStore):
+        if (folder := store.root / name).exists():
+            shutil.rmtree(folder)
+        folder.mkdir(parents=True)
+        (folder / documents.NAME).write_bytes(text)
+    else:
+        sync(store.delete_dir(name))
+        sync(store.set(f"{name}/{documents.NAME}", Buffer.from_bytes(text)))
 
 
 def reopen(store: Any, name: str) -> Any:
     """An array of `create`, for writing."""
-    array = zarr.open_array(store, path=name, mode="r+", zarr_format=3)
-    inner = zarr.AsyncArray(array.metadata, array.store_path, config=_WRITE_EVERY_CHUNK)
-    return zarr.Array(inner)
+    return _writable(
+        store, name, zarr.open_array(store, path=name, mode="r+", zarr_format=3).metadata
+    )
+
+
+def _writable(store: Any, name: str, metadata: Any) -> Any:
+    return zarr.Array(zarr.AsyncArray(metadata, StorePath(store, name), _WRITE_EVERY_CHUNK))
 
 
 def is_whole(array: Any) -> bool:
     """Whether every chunk is there. Zarr's own count takes quadratic time."""
 
     async def count() -> int:
-        keys = array.store.list_prefix(f"{array.path}/c/")
-        return len({key async for key in keys if key[-1].isdigit()})
+        return len(
+            {key async for key in array.store.list_prefix(f"{array.path}/") if is_chunk(key)}
+        )
 
     return sync(count()) >= array.nchunks
 
@@ -154,17 +170,31 @@ def write(
     store: Any,
     name: str,
     values: Array,
-    dims: Sequence[str] | None = None,
+    dims: Sequence[str],
     attrs: Mapping[str, Any] | None = None,
 ) -> None:
     put(create(store, name, values.shape, values.dtype, dims, attrs=attrs), 0, values)
 
 
 def read(array: Any) -> Array:
-    values = np.empty(array.shape, array.dtype)
-    for start in range(0, len(values), array.chunks[0]):
-        values[start : start + array.chunks[0]] = array[start : start + array.chunks[0]]
+    values = read_rows(array, 0, array.shape[0])
     return values.view(decoded_dtype(array)) if values.dtype == np.int64 else values
+
+
+def read_rows(array: Any, start: int, stop: int) -> Array:
+    """A row of chunks at a time, since zarr would hold all of them at once."""
+    step, plain = array.chunks[0], is_plain(array)
+    if plain and start % step == 0 and 0 < step / 2 < stop - start <= step:
+        return read_chunk(array, start // step)[: stop - start]
+    values = np.empty((stop - start, *array.shape[1:]), array.dtype)
+    for first in range(start - start % step, stop, step):
+        low, high = max(first, start), min(first + step, stop)
+        values[low - start : high - start] = (
+            read_chunk(array, first // step)[low - first : high - first]
+            if plain
+            else array[low:high]
+        )
+    return values
 
 
 def decoded_dtype(array: Any) -> np.dtype[Any]:

@@ -1,6 +1,6 @@
-"""Writes a local chunk of numbers straight from its rows: their bytes, and then their CRC-32C.
+"""A local chunk of numbers, straight from and to its rows: their bytes, and then their CRC-32C.
 
-Zarr copies a chunk several times and encodes it on one thread, which would take longer than
+Zarr copies a chunk several times and codes it on one thread, which would take longer than
 computing the scores.
 """
 
@@ -9,37 +9,67 @@ from __future__ import annotations
 import os
 import uuid
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import google_crc32c
 import numpy as np
-from zarr.storage import LocalStore
+from zarr.codecs import BytesCodec, Crc32cCodec
 
 from streampca.summaries.base import Array
 
+_PLAIN_CODECS = [(BytesCodec(endian=endian), Crc32cCodec()) for endian in ("little", None)]
+_EARLY_WRITE_BYTES = 2**18
+
 
 def is_plain(array: Any) -> bool:
-    """For an array of `arrays.create`: whether it is local, numeric and cut along rows alone."""
+    """Whether it is local, uncompressed and cut along rows alone."""
     whole_rows = array.chunks[1:] == array.shape[1:]
-    return isinstance(array.store, LocalStore) and array.dtype.kind in "biuf" and whole_rows
+    return hasattr(array.store, "root") and array.metadata.codecs in _PLAIN_CODECS and whole_rows
 
 
 def write_chunk(array: Any, index: int, pieces: Sequence[Array]) -> None:
-    key = array.metadata.encode_chunk_key((index, *[0] * (array.ndim - 1)))
-    path = array.store.root / array.path / key
-    path.parent.mkdir(parents=True, exist_ok=True)
+    path = array.store.root / _key(array, index)
     dtype, checksum = array.dtype.newbyteorder("<"), 0
-    padding = (array.chunks[0] - sum(map(len, pieces)), *array.chunks[1:])
+    if padding := array.chunks[0] - sum(map(len, pieces)):
+        pieces = (*pieces, np.full((padding, *array.chunks[1:]), array.fill_value, dtype))
     # Named as zarr names its own, which are cleared away before a store is published.
-    unfinished = path.with_name(f"{path.name}.{uuid.uuid4().hex}.partial")
+    unfinished = Path(f"{path}.{uuid.uuid4().hex}.partial")
     with unfinished.open("wb") as file:
-        for piece in (*pieces, np.full(padding, array.fill_value, dtype)):
-            data = np.ascontiguousarray(piece, dtype).reshape(-1).view(np.uint8)
+        for piece in pieces:
+            data = _bytes_of(np.ascontiguousarray(piece, dtype))
             checksum = google_crc32c.extend(checksum, data)
             file.write(data.data)
         file.write(checksum.to_bytes(4, "little"))
-        file.flush()
-        if hasattr(os, "posix_fadvise"):
+        if file.tell() > _EARLY_WRITE_BYTES and hasattr(os, "posix_fadvise"):
             # Starts the writing to disk now, so that little is left for the final sync.
+            file.flush()
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     unfinished.replace(path)
+
+
+def read_chunk(array: Any, index: int) -> Array:
+    """With the padding of a last chunk."""
+    key, rows = _key(array, index), np.empty(array.chunks, array.dtype.newbyteorder("<"))
+    data = _bytes_of(rows)
+    try:
+        with (array.store.root / key).open("rb") as file:
+            file.readinto(data.data)
+            stored = file.read()
+    except FileNotFoundError:
+        raise missing_chunk(key) from None
+    if stored != google_crc32c.value(data).to_bytes(4, "little"):
+        raise ValueError(f"the chunk {key} fails its checksum")
+    return rows
+
+
+def missing_chunk(key: str) -> LookupError:
+    return LookupError(f"the chunk {key} is missing")
+
+
+def _key(array: Any, index: int) -> str:
+    return f"{array.path}/{array.metadata.encode_chunk_key((index, *[0] * (array.ndim - 1)))}"
+
+
+def _bytes_of(values: Array) -> Array:
+    return values.reshape(-1).view(np.uint8)

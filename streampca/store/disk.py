@@ -13,7 +13,7 @@ from pathlib import Path
 from streampca.errors import BudgetError
 from streampca.parsing import format_size
 
-_SYNCS_AT_ONCE = 16
+_SYNCS_AT_ONCE = 8
 
 
 class Syncer:

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 import xxhash
-import zarr
 
-from streampca.store import arrays
+from streampca.store import arrays, documents
 from streampca.summaries.base import Array
 
 # The columns of `fingerprints`: the whole input's digest; its first part's length and digest;
@@ -52,7 +51,7 @@ class Ledger:
         return cls(names, rows[:, 1] - rows[:, 0], fingerprints)
 
     def write(self, store: Any, path: str) -> None:
-        zarr.create_group(store, path=path, overwrite=True)
+        arrays.replace_node(store, path, documents.of_group({}))
         stops = np.cumsum(self.rows)
         arrays.write(store, f"{path}/name", self.names, ["input"])
         arrays.write(store, f"{path}/rows", np.c_[stops - self.rows, stops], ["input", "bound"])

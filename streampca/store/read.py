@@ -95,9 +95,10 @@ class Store:
                     continue
                 if not arrays.is_whole(member):
                     raise LookupError(f"chunks of {name} are missing")
-                for start in range(0, member.shape[0] * checksums, member.chunks[0]):
+                length, step = member.shape[0], member.chunks[0]
+                for start in range(0, length * checksums, step):
                     try:
-                        member[start : start + member.chunks[0]]
+                        arrays.read_rows(member, start, min(start + step, length))
                     except ValueError:
                         raise LookupError(f"{name} fails its checksum from row {start}") from None
 
@@ -214,7 +215,10 @@ class SampleView:
     def _read(self, rows: Any) -> Array:
         with arrays.reading(self.store.location):
             try:
-                values = self._array.oindex[rows]
+                if isinstance(rows, slice) and rows.step == 1:
+                    values = arrays.read_rows(self._array, rows.start, rows.stop)
+                else:
+                    values = self._array.oindex[rows]
             finally:
                 self.store.check_unchanged()
         if self._encoding is not None:

@@ -14,6 +14,7 @@ from contextlib import suppress
 
 from streampca.errors import OutputError, StreamPCAError
 from streampca.location import Location
+from streampca.store.arrays import is_chunk
 from streampca.store.checkpoints import has_checkpoint
 from streampca.store.destination import Destination, Need
 from streampca.store.lease import Lease
@@ -58,7 +59,7 @@ class RemoteDestination(Destination):
         self._rows, self._model = (f"{self._own_jobs}{key}/{part}/" for part in ("rows", "model"))
         self._remove_all(_JOBS, but=self._rows if has_checkpoint(self.scratch) else None)
         self.staging = Location((self.output / self._rows[:-1]).address, self.output.name)
-        # Zarr would make some 400 requests, one after another, to write this on the server.
+        # Written here, and then uploaded many files at once.
         self._draft = self.scratch / "draft"
         shutil.rmtree(self._draft, ignore_errors=True)
         self.draft = Location(str(self._draft), self.output.name)
@@ -102,7 +103,7 @@ class RemoteDestination(Destination):
             (self._draft / key).write_bytes(self._objects.read(self._rows + key) or b"")
         seal()
         drafted = self._objects.upload(self._draft, self._model)
-        rows = {key: self._rows + key for key in chunks if "/c/" in key}
+        rows = {key: self._rows + key for key in chunks if is_chunk(key)}
         return rows | {key: self._model + key for key in drafted}
 
     def _install(self, sources: dict[str, str], old: list[str]) -> None:

@@ -60,8 +60,8 @@ class SampleWriter:
 
     def create(self) -> None:
         store = arrays.backend(self.location)
-        for name, array in self.layout.items():
-            arrays.create(
+        vars(self)["_arrays"] = {
+            name: arrays.create(
                 store,
                 name,
                 (self.n_rows, *array.row_shape),
@@ -71,12 +71,14 @@ class SampleWriter:
                 attrs=array.attrs,
                 fill_value=array.fill_value,
             )
+            for name, array in self.layout.items()
+        }
 
     def exists(self) -> bool:
         """Whether an earlier run created the arrays, for the same model."""
         try:
             found = SampleWriter(self.location, self.n_rows, self.layout)._arrays
-        except FileNotFoundError:
+        except (FileNotFoundError, ValueError):  # The latter if it was killed while it did.
             return False
         return all(
             found[name].attrs.get("model_id") == array.attrs.get("model_id")

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import warnings
+import json
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import zarr
 
 from streampca.location import Location
 from streampca.model.encoding import Encoding
 from streampca.model.model import Model
 from streampca.state import flatten
-from streampca.store import arrays, schema
+from streampca.store import arrays, documents, schema
 from streampca.store.dataset import model_arrays
 from streampca.store.labels import GridNames, write_features
 from streampca.store.ledger import Ledger
@@ -22,12 +21,13 @@ from streampca.summaries.combine import PcaSummary
 
 
 class StoreWriter:
-    def __init__(self, staging: Location) -> None:
-        self._store = arrays.backend(staging)
+    def __init__(self, draft: Location) -> None:
+        """A draft is always local."""
+        self._store = arrays.backend(draft)
 
     def summary(self, summary: PcaSummary, absent: Array, counted: Ledger) -> None:
         outline, state = flatten(summary)
-        zarr.create_group(self._store, path="summary", attributes=outline, overwrite=True)
+        arrays.replace_node(self._store, "summary", documents.of_group(outline))
         for name, values in {**state, "absent": absent}.items():
             first = "row" if name == "factor" else "other_feature"
             arrays.write(self._store, f"summary/{name}", values, [first, "feature"][-values.ndim :])
@@ -58,13 +58,8 @@ class StoreWriter:
             "job": dict(job),
             "run": dict(run),
         }
-        zarr.open_group(store, mode="a", zarr_format=3).update_attributes(
-            {schema.ROOT_ATTRIBUTE: root}
-        )
-        with warnings.catch_warnings():
-            # Not yet in the specification, but readers that lack it ignore it.
-            warnings.filterwarnings("ignore", "Consolidated metadata")
-            zarr.consolidate_metadata(store, zarr_format=3)
+        document = documents.of_root(store.root, {schema.ROOT_ATTRIBUTE: root})
+        (store.root / documents.NAME).write_text(json.dumps(document))
 
 
 def coordinates_attribute(names: list[str]) -> dict[str, str]:

@@ -108,7 +108,7 @@ def test_many_chunks_stay_in_order_from_the_command_line(long_store, tmp_path):
 @pytest.mark.parametrize("name", ["t.parquet", "t.csv"])
 def test_a_failure_halfway_leaves_the_old_file(tmp_path, rng, name):
     model = streampca.fit(rng.standard_normal((140_000, 2)), 1, tmp_path / "m.zarr")
-    (tmp_path / "m.zarr/scores/c/1/0").unlink()
+    (tmp_path / "m.zarr/scores/c.1.0").unlink()
     (tmp_path / name).write_text("old")
     with pytest.raises(DataError, match="damaged"):
         streampca.export(model, tmp_path / name, overwrite=True)
@@ -153,7 +153,7 @@ def test_object_storage(long_store, bucket, tmp_path):  # noqa: F811
     with pytest.raises(OutputError, match="Cannot write"):
         streampca.export(store, f"{bucket.url}-absent/t.csv")
 
-    bucket.filesystem.rm(f"{remote}/scores/c/2/0")
+    bucket.filesystem.rm(f"{remote}/scores/c.2.0")
     with pytest.raises(DataError, match="damaged"):
         streampca.export(remote, f"{bucket.url}/broken.csv")
     assert not bucket.filesystem.exists(f"{bucket.url}/broken.csv")

@@ -244,7 +244,7 @@ def test_scores_of_different_models_do_not_stack(rows):
 
 def test_repeating_a_job_finds_a_damaged_chunk(rows):
     streampca.fit(rows, 2, "out.zarr")
-    chunk = Path("out.zarr/scores/c/0/0")
+    chunk = Path("out.zarr/scores/c.0.0")
     chunk.write_bytes(b"x" + chunk.read_bytes()[1:])
     with pytest.raises(DataError, match="scores fails its checksum"):
         streampca.fit(rows, 2, "out.zarr")

@@ -92,7 +92,7 @@ def test_harm_to_any_chunk_is_an_error(jobs, out, harm):
     streampca.fit(table, 2, out, id_column="name", scores_dtype="int8", diagnostics=True)
     # These are derived again on loading, and are there for other readers.
     derived = ("explained_variance_ratio", "singular_values")
-    chunks = [p for p in out.rglob("[0-9]*") if p.is_file() and p.parts[-3] not in derived]
+    chunks = [p for p in out.rglob("c.*") if p.parent.name not in derived]
     assert len(chunks) > 20
 
     def read_everything():
@@ -113,7 +113,7 @@ def test_harm_to_any_chunk_is_an_error(jobs, out, harm):
 
 def test_info_notices_a_lost_chunk_without_reading_any(out, rows):
     streampca.fit(rows, 2, out)
-    (out / "scores/c/0/0").unlink()
+    (out / "scores/c.0.0").unlink()
     with pytest.raises(DataError, match="chunks of scores are missing"):
         streampca.info(out)
 

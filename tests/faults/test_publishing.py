@@ -81,7 +81,7 @@ def test_whatever_a_kill_could_leave_is_whole_or_does_not_open(rows, replaces):
         shown = {key: data for key, data in files_of(OUT).items() if not key.startswith(".")}
         for key in shown:
             if key.endswith("/zarr.json") and json.loads(shown[key])["node_type"] == "array":
-                assert any(other.startswith(key.replace("zarr.json", "c/")) for other in shown)
+                assert any(other.startswith(key.replace("zarr.json", "c.")) for other in shown)
         if shown and "zarr.json" not in shown:
             torn.append(moment)
     assert len(torn) > 30
@@ -101,7 +101,7 @@ def test_whatever_a_kill_could_leave_is_whole_or_does_not_open(rows, replaces):
 
 @pytest.mark.parametrize(
     "step",
-    [("copy", ".streampca/previous/mean/c/0"), ("remove", "mean/c/0"), ("copy", "zarr.json")],
+    [("copy", ".streampca/previous/mean/c.0"), ("remove", "mean/c.0"), ("copy", "zarr.json")],
 )
 def test_an_error_while_overwriting_restores_the_old_store_at_once(rows, step):
     streampca.fit(rows, 3, OUT)
@@ -124,7 +124,7 @@ def test_after_an_outage_the_next_job_restores_it(rows):
     old, outage = files_of(OUT), []
 
     def fail_from_then_on(*change):
-        if outage or change == ("copy", "mean/c/0"):
+        if outage or change == ("copy", "mean/c.0"):
             outage.append(change)
             raise ConnectionError("no route")
 

@@ -92,7 +92,7 @@ def test_an_input_that_changes_during_the_job_is_an_error(jobs, out, tmp_path, o
 
 
 @pytest.mark.parametrize(
-    ("name", "lost"), [("fit", "*.checkpoint"), ("int8", "*.spill"), ("fit", "store/scores/c/0/0")]
+    ("name", "lost"), [("fit", "*.checkpoint"), ("int8", "*.spill"), ("fit", "store/scores/c.0.0")]
 )
 def test_lost_or_damaged_unfinished_files_are_made_again(jobs, expected, out, name, lost):
     run([*jobs[name], "-o", out], InStage("Scores"), status=KILLED)

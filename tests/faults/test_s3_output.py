@@ -37,8 +37,8 @@ def test_every_command_works_from_and_to_a_bucket(bucket, rng):
     assert SECRET.encode() not in b"".join(files_of(f"{url}/model.zarr").values())
 
     view = scored.scores
-    bucket.filesystem.rm_file(f"{url}/scores.zarr/scores/c/0/0")
-    with pytest.raises(DataError, match="chunk scores/c/0/0 is missing"):
+    bucket.filesystem.rm_file(f"{url}/scores.zarr/scores/c.0.0")
+    with pytest.raises(DataError, match="chunk scores/c.0.0 is missing"):
         view[:]
 
 

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 import zarr
@@ -52,6 +53,31 @@ def test_zarr_and_xarray_read_a_store_unaided(rows, tmp_path):
     assert group["inputs/rows"][:].tolist() == [[0, 50]]
     for document in (tmp_path / "out.zarr").rglob("zarr.json"):
         json.loads(document.read_text(), parse_constant=pytest.fail)
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float64"])
+@pytest.mark.parametrize("ids", ["str", "uint8", "float32", "datetime64[s]", "timedelta64[s]"])
+def test_the_metadata_is_what_zarr_would_write(rows, tmp_path, dtype, ids):
+    def described():
+        members = zarr.open_group(tmp_path / "out.zarr").members(max_depth=None)
+        return {name: repr(member.metadata) for name, member in members}
+
+    frame = pd.DataFrame(rows, columns=list("abcde")).assign(key=np.arange(50).astype(ids))
+    streampca.fit(frame, 2, tmp_path / "out.zarr", id_column="key", scores_dtype=dtype)
+    ours = described()
+    zarr.consolidate_metadata(tmp_path / "out.zarr")
+    assert ours == described()
+    assert {"sample_id", "summary/inputs/name"} < ours.keys()
+
+
+@pytest.mark.parametrize("damage", [lambda b: b[:-1], lambda b: b + b"0", lambda b: b"?" + b[1:]])
+def test_a_damaged_chunk_is_refused(rows, tmp_path, damage):
+    streampca.fit(rows, 2, tmp_path / "out.zarr")
+    chunk = tmp_path / "out.zarr/mean/c.0"
+    chunk.write_bytes(damage(chunk.read_bytes()))
+    with pytest.raises(DataError, match=r"mean/c\.0 fails its checksum"):
+        streampca.load(tmp_path / "out.zarr")
 
 
 @pytest.mark.parametrize("name", ["covariance", "svd"])
