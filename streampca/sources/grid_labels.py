@@ -55,10 +55,12 @@ def _times(numbers: NDArray[Any], attrs: dict[str, Any]) -> NDArray[Any]:
     # Not catch_warnings, which is not thread safe: these announce the choices made here.
     warnings.filterwarnings("ignore", _TIME_WARNINGS, xr.SerializationWarning)
     try:
-        return xr.coding.times.decode_cf_datetime(numbers, **kept, time_unit="us")
+        times = xr.coding.times.decode_cf_datetime(numbers, **kept, time_unit="us")
     except (ValueError, OverflowError, TypeError):
         # Such as "months since", which has no fixed length.
         return np.array([f"{number} {kept['units']}" for number in numbers.tolist()])
+    # cftime has no missing date, and would give the reference date for one.
+    return np.where(np.isnan(numbers), "NaT", times) if times.dtype == object else times
 
 
 def coordinate(variable: Variable, data: Variable, known: Coordinate | None) -> Coordinate:

@@ -242,6 +242,17 @@ def test_times_mean_the_same_under_any_units(tmp_path, units, calendar, number, 
     check_source(opened(write(data, tmp_path / "c.nc")), [[1]], ids=[meant])
 
 
+@pytest.mark.parametrize(
+    ("calendar", "meant"),
+    [("standard", [DAYS[1].item(), None]), ("noleap", ["2000-01-02T00:00:00", "NaT"])],
+)
+def test_an_unwritten_time_is_no_date(tmp_path, calendar, meant):
+    attrs = {"units": "days since 2000-01-01", "calendar": calendar}
+    time = ("time", [1, netCDF4.default_fillvals["f8"]], attrs)
+    data = xr.Dataset({"v": (("time", "x"), np.eye(2))}, {"time": time})
+    check_source(opened(write(data, tmp_path / "c.nc")), np.eye(2), ids=meant)
+
+
 def test_flipped_latitudes_align_and_equal_grids_are_shared(tmp_path):
     first = opened(write(climate(), tmp_path / "a.nc")).features
     flipped = climate().isel(lat=slice(None, None, -1))
