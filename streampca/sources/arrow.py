@@ -3,29 +3,22 @@
 from __future__ import annotations
 
 import mmap
-import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import IO, Any, NamedTuple
+from typing import Any
 
 from streampca.errors import DataError
 from streampca.location import Location
+from streampca.sources.arrow_sizes import indexed_batches, streamed_batches
 from streampca.sources.arrow_table import ArrowSource
 from streampca.sources.arrow_values import pa
 from streampca.sources.base import MAX_CHUNK_BYTES, Part, Request, Source
 from streampca.sources.columns import SAMPLE_ROWS
 from streampca.sources.table import reading
 
-_RECORD_BATCH = 3
 # Touching one byte of a mapped file can make this much of it resident.
 _MAPPED_BYTES = 2 * 2**20
-
-
-class _Batch(NamedTuple):
-    rows: int
-    stored_bytes: int
-    compressed: bool
 
 
 def open_file(location: Location, request: Request) -> Source:
@@ -46,7 +39,7 @@ class IpcSource(ArrowSource):
             self.indexed = magic == b"ARROW1"
             with self._reader([]) as (reader, _):
                 schema = reader.schema
-            found = list(_indexed_batches(file) if self.indexed else _streamed_batches(file))
+            found = list(indexed_batches(file) if self.indexed else streamed_batches(file))
         self.stored_bytes = max((batch.stored_bytes for batch in found), default=0)
         self.compressed = any(batch.compressed for batch in found)
         self.most_rows = max((batch.rows for batch in found), default=0)
@@ -133,65 +126,3 @@ class IpcSource(ArrowSource):
     def describe(self) -> dict[str, Any]:
         layout = {"record_batches": len(self.offsets) - 1, "compressed": self.compressed}
         return super().describe() | layout
-
-
-# pyarrow tells the size of a batch only by reading it, so the plan takes it from the flatbuffers.
-class _Table(NamedTuple):
-    data: bytes
-    at: int
-
-    def _unpack(self, code: str, at: int) -> int:
-        return struct.unpack_from(f"<{code}", self.data, at)[0]
-
-    def offset(self, field: int) -> int:
-        """Where a field lies within the table; 0 if it is absent."""
-        fields = self.at - self._unpack("i", self.at)
-        slot = 4 + 2 * field
-        return self._unpack("H", fields + slot) if slot < self._unpack("H", fields) else 0
-
-    def number(self, field: int, code: str) -> int:
-        return self._unpack(code, self.at + offset) if (offset := self.offset(field)) else 0
-
-    def child(self, field: int) -> _Table:
-        return _Table(self.data, self.at + self.offset(field) + self.number(field, "I"))
-
-
-def _root(data: bytes) -> _Table:
-    return _Table(data, int.from_bytes(data[:4], "little"))
-
-
-def _message(file: IO[bytes]) -> _Table | None:
-    size = file.read(4)
-    if size == b"\xff\xff\xff\xff":
-        size = file.read(4)
-    length = int.from_bytes(size, "little")
-    return _root(file.read(length)) if length else None
-
-
-def _batch(message: _Table) -> _Batch:
-    header = message.child(2)
-    return _Batch(header.number(0, "q"), message.number(3, "q"), bool(header.offset(3)))
-
-
-def _streamed_batches(file: IO[bytes]) -> Iterator[_Batch]:
-    file.seek(0)
-    while message := _message(file):
-        if message.number(1, "B") == _RECORD_BATCH:
-            yield _batch(message)
-        file.seek(max(0, message.number(3, "q")), 1)
-
-
-def _indexed_batches(file: IO[bytes]) -> Iterator[_Batch]:
-    end = file.seek(-10, 2)
-    length = int.from_bytes(file.read(4), "little")
-    file.seek(end - length)
-    footer = _root(file.read(length))
-    if not footer.offset(3):
-        return
-    at = footer.child(3).at
-    count = int.from_bytes(footer.data[at : at + 4], "little")
-    for (offset,) in struct.iter_unpack("<q16x", footer.data[at + 4 : at + 4 + 24 * count]):
-        file.seek(offset)
-        if (message := _message(file)) is None:
-            raise ValueError("a record batch is lacking")
-        yield _batch(message)

@@ -24,17 +24,16 @@ from streampca.sources.arrow_schema import (
     tensor_ready,
 )
 from streampca.sources.arrow_text import parse
-from streampca.sources.arrow_values import pa, pc
+from streampca.sources.arrow_values import pa
 from streampca.sources.base import PART_BYTES, Block, Part, Request
 from streampca.sources.columns import choose_columns
 from streampca.sources.spelling import BadCell, Spelling
 from streampca.sources.table import (
     TEXT,
-    TILE_COLUMNS,
     TableSource,
     float_dtype,
-    ragged,
     regroup,
+    rows_from_columns,
     with_allocator,
 )
 
@@ -194,32 +193,18 @@ class ArrowSource(TableSource):
     def _values(self, batch: Any, positions: list[int], row: int) -> NDArray[Any]:
         if self.choice.is_list:
             with self._placing(row, positions[0]):
-                return self._unlist(values.plain(batch.column(0)))
-        block = np.empty((batch.num_rows, len(positions)), self.dtype)
-        for start in range(0, len(positions), TILE_COLUMNS):
-            tile = range(start, min(start + TILE_COLUMNS, len(positions)))
-            if self.tensor_ready:
-                columns = batch.select(tile).to_tensor(null_to_nan=True, row_major=False).to_numpy()
-            else:
-                columns = np.empty((batch.num_rows, len(tile)), self.dtype, order="F")
-                for i in tile:
-                    with self._placing(row, positions[i]):
-                        columns[:, i - start] = _numbers(batch.column(i), self.dtype)
-            block[:, start : tile.stop] = columns
-        return block
+                return values.unlisted(batch.column(0), self.features.count, self.dtype)
 
-    def _unlist(self, lists: Any) -> NDArray[Any]:
-        width = self.features.count
-        lengths = values.floats(pc.list_value_length(lists))
-        present = ~np.isnan(lengths)
-        if (wrong := np.flatnonzero(present & (lengths != width))).size:
-            raise BadCell(int(wrong[0]), ragged(int(lengths[wrong[0]]), width))
-        items = values.floats(lists.flatten(), self.dtype).reshape(-1, width)
-        if len(items) == len(lists):
-            return items
-        block = np.full((len(lists), width), np.nan, self.dtype)
-        block[present] = items
-        return block
+        def fill(columns: range, tile: NDArray[Any]) -> None:
+            if self.tensor_ready:
+                tensor = batch.select(columns).to_tensor(null_to_nan=True, row_major=False)
+                tile[:] = tensor.to_numpy()
+                return
+            for i, column in zip(columns, tile.T, strict=True):
+                with self._placing(row, positions[i]):
+                    column[:] = _numbers(batch.column(i), self.dtype)
+
+        return rows_from_columns((batch.num_rows, len(positions)), self.dtype, fill)
 
     def _labels(self, batch: Any, row: int) -> tuple[NDArray[Any] | None, NDArray[Any] | None]:
         """Ids and weights, which are the batch's last columns."""

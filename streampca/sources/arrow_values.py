@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from streampca.errors import require
 from streampca.sources.spelling import BadCell
-from streampca.sources.table import TEXT
+from streampca.sources.table import MISSING_ID, TEXT, ragged
 
 pa: Any = require("pyarrow", "tables", "Reading a table")
 pc: Any = require("pyarrow.compute", "tables", "Reading a table")
@@ -71,6 +71,21 @@ def floats(array: Any, dtype: DTypeLike = np.float64) -> NDArray[Any]:
     return np.where(mask(array.is_null()), np.nan, values) if array.null_count else values
 
 
+def unlisted(lists: Any, width: int, dtype: DTypeLike) -> NDArray[Any]:
+    """Lists of numbers as rows, with NaN for a null list. Raises BadCell."""
+    lists = plain(lists)
+    lengths = floats(pc.list_value_length(lists))
+    present = ~np.isnan(lengths)
+    if (wrong := np.flatnonzero(present & (lengths != width))).size:
+        raise BadCell(int(wrong[0]), ragged(int(lengths[wrong[0]]), width))
+    items = floats(lists.flatten(), dtype).reshape(-1, width)
+    if len(items) == len(lists):
+        return items
+    block = np.full((len(lists), width), np.nan, dtype)
+    block[present] = items
+    return block
+
+
 def first_failure(cells: Any, target: Any) -> int:
     """The index of the first cell that cannot be cast, given that there is one."""
     start, stop = 0, len(cells)
@@ -124,8 +139,7 @@ def ids(array: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
             labels = [_label(label) for label in labels]
         return np.array(labels, dtype)
     if array.null_count:
-        reason = "the id is missing. Fill it in, or name another column with --id-column."
-        raise BadCell(int(mask(array.is_null()).argmax()), reason)
+        raise BadCell(int(mask(array.is_null()).argmax()), MISSING_ID)
     return view(array, dtype).copy()
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 from urllib.parse import unquote
 
@@ -13,22 +14,15 @@ from numpy.typing import NDArray
 
 from streampca.errors import DataError
 from streampca.features import Features, listed
+from streampca.sources import column_signs as signs
 from streampca.sources.base import Request
-from streampca.sources.spelling import MISSING, looks_numeric, mostly_numbers
 
 MAX_COLUMNS = 1_000_000
 SAMPLE_ROWS = 4096
-_LEAST_COUNT = 8
 
 # A "string" column is stored as text and has yet to be judged; a "text" column has been.
 Kind = Literal["number", "list", "string", "text", "date", "row names", "empty", "other"]
 
-_ROW_NAMES = re.compile(r"Unnamed: 0(\.\d+)*|[Rr]ow[._]?names?|__index_level_\d+__")
-_REREAD_NAMES = re.compile(r"Unnamed: 0(\.\d+)*")
-_ID_NAME = re.compile(
-    r"(?i:(.*[\W_])?id|id[\W_].*|(row|sample|user|record|obj|u)id|index|idx|#"
-    r"|row([\W_]?(number|num|nr|no|index|idx))?)|.*[a-z\d]I[dD]"
-)
 _LEFT_OUT = {
     "text": "text",
     "date": "dates or times",
@@ -92,91 +86,132 @@ def choose_columns(
             f"{table} has no column names, so its columns cannot be matched with the features "
             f"{listed(expected)}. Give it a header, or pass --header if its first line is one."
         )
-    labels = [str(i) for i in range(len(kinds))] if names is None else names
-    finder = ColumnFinder(table, labels, by_position=names is None)
-    # Options that suited the first input may name columns that a later one does without.
-    excluded = set(finder.all(request.exclude, "--exclude", needed=request.expected is None))
-    id_column = finder.one(request.id_column, "--id-column", needed=not request.frozen)
-    weights = finder.one(request.weights, "--weights", needed=True)
-    asked = finder.all(request.columns or (), "--columns", needed=True)
-    wanted = set() if expected is None else set(expected.tolist())
-    keys = {unquote(key) for key in re.findall(r"([^/\\=]+)=[^/\\]*[/\\]", path)}
-    settled = bool(asked) or (request.frozen and expected is not None)
+    chooser = _Chooser(table, names, kinds, request, sample)
+    chooser.leave_out(path)
+    is_list = chooser.settle_lists()
+    chooser.check_features()
+    chooser.take_ids_from_row_names()
+    return chooser.choice(is_list)
 
-    roles: dict[int, str] = dict.fromkeys(excluded, "excluded")
-    roles |= {i: role for i, role in ((id_column, "id"), (weights, "weights")) if i is not None}
-    taken = set(asked or (i for i, label in enumerate(labels) if label in wanted)) - roles.keys()
-    for i, (label, kind) in enumerate(zip(labels, kinds, strict=True)):
-        if i in roles or i in taken:
-            continue
-        if kind == "row names" or _ROW_NAMES.fullmatch(label):
-            roles[i] = "row names"
-        elif settled:
-            roles[i] = _UNASKED
-        elif label in keys and len(set(map(str, sample(i)))) <= 1:
-            roles[i] = "key"
-        elif kind == "string":
-            if expected is not None or _ID_NAME.fullmatch(label) or not _spells_numbers(sample(i)):
-                roles[i] = "text"
-        elif kind not in ("number", "list"):
-            roles[i] = kind
-    chosen = [i for i in asked or range(len(labels)) if i not in roles]
 
-    lists = [i for i in chosen if kinds[i] == "list"]
-    if lists and expected is not None and not asked:
-        roles |= dict.fromkeys(lists, "list")
-    elif len(lists) > 1 or (lists and asked and len(chosen) > 1):
-        raise DataError(
-            f"{table} has lists in {listed(labels[i] for i in lists)}, and a list column must be "
-            "the only one fitted. Name one column with --columns."
-        )
-    elif lists:
-        roles |= dict.fromkeys(chosen, "beside") | {lists[0]: "features, as a list"}
-    is_list = bool(lists) and roles[lists[0]] != "list"
-    chosen = lists if is_list else [i for i in chosen if i not in roles]
+class _Chooser:
+    """`chosen` has the features so far, and `roles` says what each other column is."""
 
-    for i in chosen:
-        if kinds[i] in ("date", "other"):
-            raise DataError(f"{table}: column {labels[i]!r} is not numeric. Choose other columns.")
-        if i not in taken and _ID_NAME.fullmatch(labels[i]) and _never_repeats(sample(i)):
-            raise DataError(
-                f"{table}: column {labels[i]!r} looks like an id, being named so and never "
-                f"repeating. Pass --id-column {labels[i]} to label the scores with it, --exclude "
-                "to leave it out, or --columns to name the features."
+    def __init__(
+        self,
+        table: str,
+        names: Sequence[str] | None,
+        kinds: Sequence[Kind],
+        request: Request,
+        sample: Callable[[int], list[Any]],
+    ) -> None:
+        self.table, self.kinds, self.request, self.sample = table, kinds, request, sample
+        self.named = names is not None
+        self.labels = [str(i) for i in range(len(kinds))] if names is None else names
+        self.expected = None if request.expected is None else request.expected.names
+        finder = ColumnFinder(table, self.labels, by_position=names is None)
+        # Options that suited the first input may name columns that a later one does without.
+        excluded = finder.all(request.exclude, "--exclude", needed=request.expected is None)
+        self.id = finder.one(request.id_column, "--id-column", needed=not request.frozen)
+        self.weights = finder.one(request.weights, "--weights", needed=True)
+        self.asked = finder.all(request.columns or (), "--columns", needed=True)
+        self.roles: dict[int, str] = dict.fromkeys(excluded, "excluded")
+        extras = ((self.id, "id"), (self.weights, "weights"))
+        self.roles |= {i: role for i, role in extras if i is not None}
+        wanted = set() if self.expected is None else set(self.expected.tolist())
+        self.taken = set(self.asked or (i for i, name in enumerate(self.labels) if name in wanted))
+        self.chosen: list[int] = []
+
+    def leave_out(self, path: str) -> None:
+        keys = {unquote(key) for key in re.findall(r"([^/\\=]+)=[^/\\]*[/\\]", path)}
+        for i in range(len(self.labels)):
+            if i not in self.roles and i not in self.taken and (role := self._why_not(i, keys)):
+                self.roles[i] = role
+        self.chosen = [i for i in self.asked or range(len(self.labels)) if i not in self.roles]
+
+    def _why_not(self, i: int, keys: set[str]) -> str | None:
+        label, kind, known = self.labels[i], self.kinds[i], self.expected is not None
+        if kind == "row names" or signs.ROW_NAMES.fullmatch(label):
+            return "row names"
+        if self.asked or (self.request.frozen and known):
+            return _UNASKED
+        if label in keys and len(set(map(str, self.sample(i)))) <= 1:
+            return "key"
+        if kind == "string":
+            text = (
+                known or signs.ID_NAME.fullmatch(label) or not signs.spells_numbers(self.sample(i))
             )
-    if not chosen:
-        lacks = "numeric columns" if expected is None else f"columns named {listed(expected)}"
-        raise DataError(
-            f"{table} has no {lacks} to read. Its columns are {listed(labels)}. Check --columns "
-            "and --exclude or, for a text file, --delimiter and --skip-rows."
-        )
-    row_names = [i for i, role in roles.items() if role == "row names"]
-    if len(row_names) > 1 and all(_REREAD_NAMES.fullmatch(labels[i]) for i in row_names):
-        # Each trip through pandas puts a new count from 0 before the real names.
-        row_names = [next((i for i in row_names if _count_start(sample(i)) != 0), row_names[0])]
-    if id_column is None and len(row_names) == 1:
-        id_column = row_names[0]
-        roles[id_column] = "id"
+            return "text" if text else None
+        return None if kind in ("number", "list") else kind
 
-    notes = [
-        f"Left out of {table} ({reason}): {listed(left, most=50)}."
-        for role, reason in _LEFT_OUT.items()
-        if (left := [labels[i] for i in sorted(roles) if roles[i] == role])
-    ]
-    if chosen[0] == 0 and len(chosen) > 1 and not asked and request.expected is None:
-        notes += _check_counter(table, labels[0], sample(0), lambda: sample(chosen[1]))
-    if request.id_column is not None and request.id_column not in labels:
-        notes.append(f"{table} has no column {request.id_column!r} to take ids from.")
-    unnamed = names is None or is_list
-    features = Features((len(chosen),)) if unnamed else Features.named(labels[i] for i in chosen)
-    if request.expected and expected is not None and np.array_equal(features.names, expected):  # type: ignore[arg-type]
-        features = request.expected  # Thousands of files then share one array of names.
-    others = {
-        i: (labels[i], f"left out: {_LEFT_OUT[role]}" if role in _LEFT_OUT else role)
-        for i, role in roles.items()
-    }
-    positions = np.array(chosen, dtype=np.intp)
-    return Choice(positions, features, is_list, id_column, weights, others, tuple(notes))
+    def settle_lists(self) -> bool:
+        """Whether a list column is the features."""
+        lists = [i for i in self.chosen if self.kinds[i] == "list"]
+        if not lists or (self.expected is not None and not self.asked):
+            self.roles |= dict.fromkeys(lists, "list")
+            self.chosen = [i for i in self.chosen if i not in self.roles]
+            return False
+        if len(lists) > 1 or (self.asked and len(self.chosen) > 1):
+            raise DataError(
+                f"{self.table} has lists in {listed(self.labels[i] for i in lists)}, and a list "
+                "column must be the only one fitted. Name one column with --columns."
+            )
+        self.roles |= dict.fromkeys(self.chosen, "beside") | {lists[0]: "features, as a list"}
+        self.chosen = lists
+        return True
+
+    def check_features(self) -> None:
+        for i in self.chosen:
+            if self.kinds[i] in ("date", "other"):
+                raise DataError(
+                    f"{self.table}: column {self.labels[i]!r} is not numeric. Choose other columns."
+                )
+            if i not in self.taken and signs.ID_NAME.fullmatch(self.labels[i]):
+                signs.check_id(self.table, self.labels[i], self.sample(i))
+        if not self.chosen:
+            expected = self.expected
+            lacks = "numeric columns" if expected is None else f"columns named {listed(expected)}"
+            raise DataError(
+                f"{self.table} has no {lacks} to read. Its columns are {listed(self.labels)}. "
+                "Check --columns and --exclude or, for a text file, --delimiter and --skip-rows."
+            )
+
+    def take_ids_from_row_names(self) -> None:
+        found = [i for i, role in self.roles.items() if role == "row names"]
+        if len(found) > 1 and all(signs.REREAD_NAMES.fullmatch(self.labels[i]) for i in found):
+            # Each trip through pandas puts a new count from 0 before the real names.
+            found = [next((i for i in found if signs.count_start(self.sample(i)) != 0), found[0])]
+        if self.id is None and len(found) == 1:
+            self.id = found[0]
+            self.roles[self.id] = "id"
+
+    def choice(self, is_list: bool) -> Choice:
+        features = Features((len(self.chosen),))
+        if self.named and not is_list:
+            features = Features.named(self.labels[i] for i in self.chosen)
+        known = self.request.expected
+        if known and known.names is not None and np.array_equal(features.names, known.names):  # type: ignore[arg-type]
+            features = known  # Thousands of files then share one array of names.
+        others = {
+            i: (self.labels[i], f"left out: {_LEFT_OUT[role]}" if role in _LEFT_OUT else role)
+            for i, role in self.roles.items()
+        }
+        positions = np.array(self.chosen, dtype=np.intp)
+        return Choice(positions, features, is_list, self.id, self.weights, others, self._notes())
+
+    def _notes(self) -> tuple[str, ...]:
+        table, labels, chosen, request = self.table, self.labels, self.chosen, self.request
+        notes = [
+            f"Left out of {table} ({reason}): {listed(left, most=50)}."
+            for role, reason in _LEFT_OUT.items()
+            if (left := [labels[i] for i in sorted(self.roles) if self.roles[i] == role])
+        ]
+        if chosen[0] == 0 and len(chosen) > 1 and not self.asked and request.expected is None:
+            beside = partial(self.sample, chosen[1])
+            notes += signs.check_counter(table, labels[0], self.sample(0), beside)
+        if request.id_column is not None and request.id_column not in labels:
+            notes.append(f"{table} has no column {request.id_column!r} to take ids from.")
+        return tuple(notes)
 
 
 def check_width(table: str, width: int) -> None:
@@ -222,38 +257,3 @@ class ColumnFinder:
             for i, label in enumerate(self.labels):
                 self.positions.setdefault(label, []).append(i)
         return self.positions.get(name) or self.positions.get(name.strip(), ())
-
-
-def _check_counter(
-    table: str, label: str, values: list[Any], beside: Callable[[], list[Any]]
-) -> list[str]:
-    """A first column that counts is a row number if it starts as one, and else may be a year."""
-    start = _count_start(values)
-    if start is None or len(values) < _LEAST_COUNT:
-        return []
-    found = f"{table}: column {label!r} counts up by one"
-    remedy = f"--id-column {label} to label the scores with it, or --exclude to leave it out"
-    if start in (0, 1) and not all(str(value).lstrip("-").isdigit() for value in beside()):
-        raise DataError(f"{found}, as row numbers do. Pass {remedy}. To fit it, pass --columns.")
-    return [f"{found}, and is fitted as a feature. If it is an id, pass {remedy}."]
-
-
-def _count_start(values: list[Any]) -> int | None:
-    """The first of integers that go up by one."""
-    if not values or not re.fullmatch(r"\d{1,18}", str(values[0])):
-        return None
-    start = int(values[0])
-    return start if all(str(v) == str(n) for n, v in enumerate(values, start)) else None
-
-
-def _never_repeats(values: list[Any]) -> bool:
-    whole = all(re.fullmatch(r"-?\d+(\.0+)?", str(value)) for value in values)
-    return whole and 0 < len(values) == len(set(values))
-
-
-def _spells_numbers(values: list[Any]) -> bool:
-    """Measurements that one stray word turned into text, as opposed to codes such as "007"."""
-    cells = [cell for value in values if (cell := str(value).strip()) not in MISSING]
-    if all(cell.isdigit() for cell in cells):
-        return False
-    return any(map(looks_numeric, cells)) and mostly_numbers(cells, ())

@@ -17,13 +17,14 @@ from numpy.typing import NDArray
 from streampca.errors import DataError
 from streampca.location import Location
 from streampca.sources.base import PART_BYTES, Block, Part, Request, Source
-from streampca.sources.csv_cells import BLANKS, last_record_end, line_ends, some_record_end
+from streampca.sources.csv_cells import BLANKS, last_record_end, some_record_end
 from streampca.sources.csv_judging import judge
 from streampca.sources.csv_rows import Parsed, Rows
 from streampca.sources.csv_text import (
     CHUNK_BYTES,
     MAX_LINE_BYTES,
     chunks,
+    count_lines,
     decompressed,
     read_head,
     resumed,
@@ -35,6 +36,7 @@ from streampca.sources.table import TEXT, TableSource, reading, regroup, with_al
 _FORMAT = "delimited text"
 _LEAST_LINE_LIMIT = 2 * 2**20
 _PARSING_THREADS = 2
+_MOST_CHUNKS_AHEAD = 8
 _LEAST_CHUNK_BYTES = 2**16
 # What the decoders of xz and zstd hold at their highest usual settings.
 _CODEC_BYTES = {"xz": 72 * 2**20, "zstd": 136 * 2**20}
@@ -103,7 +105,7 @@ class CsvSource(TableSource):
         return [Part(low, high, math.ceil((high - low) * density)) for low, high in spans]
 
     def reader_bytes(self, rows: int) -> int:
-        chunk = self.size if self.small else self._step(rows) + 2 * self.layout.longest_line
+        chunk = self._chunk_bytes(rows)
         ids = 128 * chunk // self.layout.width if self.id_dtype == TEXT else 0
         # At worst every other byte starts a cell, which is held in several forms.
         parsing = with_allocator(20 * chunk + min(ids, 40 * chunk) // 2)
@@ -112,11 +114,14 @@ class CsvSource(TableSource):
         long_line = 0 if self.small else 8 * longest
         codec = _CODEC_BYTES.get(self.codec or "", 0)
         rows = min(rows, self.size // self.layout.width + 1) if self.small else rows
-        return rows * self.row_bytes + parsing + long_line + codec
+        return (1 + self._threaded) * rows * self.row_bytes + parsing + long_line + codec
 
     def _step(self, rows: int) -> int:
         """The bytes parsed at once, which are fewer where a small budget makes blocks small."""
         return int(np.clip(rows * self.layout.mean_line, _LEAST_CHUNK_BYTES, CHUNK_BYTES))
+
+    def _chunk_bytes(self, rows: int) -> int:
+        return self.size if self.small else self._step(rows) + 2 * self.layout.longest_line
 
     @property
     def _threaded(self) -> bool:
@@ -128,9 +133,12 @@ class CsvSource(TableSource):
 
     def _pieces(self, part: Part, rows: int) -> Iterator[Block]:
         row = line = 0
+        # glibc keeps freed pages only up to the largest buffer that it has seen freed. Without
+        # this one, which is never touched, each chunk would fault its pages in anew.
+        np.empty(16 * self._step(rows), np.uint8)
         with reading(self.name, _FORMAT), self._chunks(part, self._step(rows)) as (start, pieces):
             try:
-                for parsed in self._parse_all(pieces):
+                for parsed in self._parse_all(pieces, rows):
                     if not self.rereadable:
                         self._remember(row, line + parsed.lines, rows)
                     yield parsed.block
@@ -187,15 +195,18 @@ class CsvSource(TableSource):
             raise BadCell(int(rows.lines[bad.index]), bad.reason, self.choice.id) from None
         return Parsed(block, rows.lines, rows.n_lines)
 
-    def _parse_all(self, pieces: Iterable[tuple[bytes, bool]]) -> Iterator[Parsed]:
+    def _parse_all(self, pieces: Iterable[tuple[bytes, bool]], rows: int) -> Iterator[Parsed]:
         if not self._threaded:
             yield from (self._parse(*piece) for piece in pieces)
             return
+        # Up to a block is parsed ahead, while the caller works on the one before.
+        in_block = rows * self.layout.mean_line // self._chunk_bytes(rows)
+        ahead = np.clip(in_block, _PARSING_THREADS, _MOST_CHUNKS_AHEAD)
         with ThreadPoolExecutor(_PARSING_THREADS) as pool:
             pending: deque[Future[Parsed]] = deque()
             for piece in pieces:
                 pending.append(pool.submit(self._parse, *piece))
-                if len(pending) > _PARSING_THREADS:
+                if len(pending) > ahead:
                     yield pending.popleft().result()
             yield from (future.result() for future in pending)
 
@@ -207,15 +218,10 @@ class CsvSource(TableSource):
 
     def _lines_before(self, offset: int) -> int:
         """Lines of data before an offset. They are counted only for a message."""
-        lines, at = 0, self.layout.offset
-        if self.location is None or offset <= at:
+        if self.location is None or offset <= self.layout.offset:
             return 0
         with self.location.open() as file:
-            for start in range(at, offset, CHUNK_BYTES):
-                file.seek(start)
-                size = min(CHUNK_BYTES, offset - start)
-                lines += int(line_ends(file.read(size + 1))[:size].sum())
-        return lines
+            return count_lines(file, self.layout.offset, offset)
 
     def _line(self, line: int, position: int | None) -> str:
         where = f"{self.name}, line {self.layout.lines_above + line + 1}"

@@ -10,6 +10,7 @@ from contextlib import suppress
 from streampca.errors import DataError
 from streampca.sources.base import Request
 from streampca.sources.columns import Choice, choose_columns
+from streampca.sources.csv_kinds import Columns
 from streampca.sources.csv_layout import Layout, Sample, sniff
 from streampca.sources.spelling import Spelling
 
@@ -19,17 +20,15 @@ _NUMERIC_BYTES = b"0123456789.,+-eE\r\n"
 
 def judge(head: bytes, name: str, request: Request, path: str) -> tuple[Sample, Choice]:
     def choose(sample: Sample) -> tuple[Sample, Choice]:
-        def column(position: int) -> list[str]:
-            return list(sample.columns[position])
-
-        return sample, choose_columns(name, sample.names, sample.kinds, request, column, path)
+        names, kinds, cells, *_ = sample.columns
+        return sample, choose_columns(name, names, kinds, request, lambda i: list(cells[i]), path)
 
     if request.expected is not None:
         if known := _headed_as_expected(head, request):
             return choose(known)
         with suppress(DataError):
             sample, choice = choose(sniff(head, name, request, _GLANCE_LINES))
-            points = "." in "".join(sample.columns[choice.positions[0]])
+            points = "." in "".join(sample.columns.cells[choice.positions[0]])
             plain = sample.layout.lines_above <= 1 and (sample.layout.delimiter == "," or points)
             if plain and choice.features.count == request.expected.count:
                 return sample, choice
@@ -60,4 +59,4 @@ def _headed_as_expected(head: bytes, request: Request) -> Sample | None:
         mean_line=line,
         has_header=True,
     )
-    return Sample(layout, names, ["number"] * len(names), [()] * len(names), ())
+    return Sample(layout, Columns(names, ["number"] * len(names), [()] * len(names)), ())

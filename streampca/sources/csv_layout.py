@@ -8,27 +8,24 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 
 import numpy as np
 
 from streampca.errors import DataError, UsageError
 from streampca.sources.base import NoText, Request
-from streampca.sources.columns import SAMPLE_ROWS, Kind, check_width
+from streampca.sources.columns import SAMPLE_ROWS, check_width
 from streampca.sources.csv_cells import BLANKS, Records
 from streampca.sources.csv_header import Row, find_header
-from streampca.sources.spelling import MISSING, Spelling, looks_numeric, mostly_numbers
+from streampca.sources.csv_kinds import Columns, decimal_mark, judge_columns
+from streampca.sources.spelling import MISSING, Spelling, looks_numeric
 
 _DELIMITERS = ("\t", ";", "|", ",")
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": BLANKS, "whitespace": BLANKS}
 _LINE_END = re.compile(rb"\r\n?|\n")
-_DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}|\d\d?:\d\d")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _EXCEL_DELIMITER = re.compile(rb'"?sep=([\t !#-~])"?[,;\t]*[\r\n]', re.IGNORECASE)
 _SAMPLE_CELLS = 50_000
-_AMPLE_VOTES = 500
 
 
 @dataclass(frozen=True)
@@ -45,17 +42,13 @@ class Layout:
     has_text: bool = False
     has_quoted_newlines: bool = False
     flags: tuple[int, ...] = ()
-    """Columns of true and false."""
     blank: tuple[int, ...] = ()
-    """Nameless empty columns, as a delimiter at the end of each line makes."""
 
 
 @dataclass(frozen=True)
 class Sample:
     layout: Layout
-    names: list[str] | None
-    kinds: list[Kind]
-    columns: list[tuple[str, ...]]
+    columns: Columns
     notes: tuple[str, ...]
 
 
@@ -78,29 +71,10 @@ def sniff(head: bytes, name: str, request: Request, most_lines: int | None = Non
     names, body, notes = find_header(rows, width, name, request, missing)
 
     whole = [row.cells for row in body if len(row.cells) == width]
-    columns = list(zip(*whole, strict=True)) or [()] * width
-    kinds = [_kind(column, missing) for column in columns]
-    flags = [i for i, kind in enumerate(kinds) if kind == "text" and _flags(columns[i], missing)]
-    nameless = [width - 1] if names is None else [i for i, label in enumerate(names) if not label]
-    blank = [i for i in nameless if whole and width > 1 and not any(columns[i])]
-    for i in flags:
-        kinds[i] = "number"
-    for i in blank:
-        kinds[i] = "empty"
-    if names is not None:
-        for i in range(next((i for i, label in enumerate(names) if label), 0)):
-            kinds[i] = "empty" if i in blank else "row names"
-        if request.expected is not None and request.expected.names is not None:
-            kinds = [
-                k if any(c) or k != "number" else "empty"
-                for k, c in zip(kinds, columns, strict=True)
-            ]
-        names = [label or f"Unnamed: {i}" for i, label in enumerate(names)]
-        if 0 in blank:
-            names[0] = "Unnamed"
-
-    numeric = [c for c, kind in zip(columns, kinds, strict=True) if kind == "number"]
-    decimal = request.decimal or _decimal_mark(numeric, records.delimiter, name)
+    cells = list(zip(*whole, strict=True)) or [()] * width
+    by_name = request.expected is not None and request.expected.names is not None
+    columns = judge_columns(cells, names, missing, by_name=by_name)
+    decimal = request.decimal or decimal_mark(columns, records.delimiter, name)
     first_line = body[0].line if body else skip + 1 + int(records.lines[-1])
     layout = Layout(
         delimiter=records.delimiter,
@@ -111,12 +85,12 @@ def sniff(head: bytes, name: str, request: Request, most_lines: int | None = Non
         longest_line=int((records.stops - records.starts).max()),
         mean_line=records.length / len(records.stops),
         has_header=names is not None,
-        has_text=any(kind in ("text", "date", "row names") for kind in kinds),
+        has_text=any(kind in ("text", "date", "row names") for kind in columns.kinds),
         has_quoted_newlines=bool(len(records.stops) < records.lines[-1]),
-        flags=tuple(flags),
-        blank=tuple(blank),
+        flags=columns.flags,
+        blank=columns.blank,
     )
-    return Sample(layout, names, kinds, columns, notes)
+    return Sample(layout, columns, notes)
 
 
 def _after_lines(data: bytes, count: int) -> int:
@@ -185,35 +159,3 @@ def _several_numbers(cell: str) -> bool:
     """Whether a cell is what a split at the wrong delimiter leaves."""
     pieces = re.split(r"[\s;|]+", cell)
     return not looks_numeric(cell) and sum(bool(looks_numeric(p)) for p in pieces) > 1
-
-
-def _kind(column: tuple[str, ...], missing: Collection[str]) -> Kind:
-    if mostly_numbers(column, missing):
-        return "number"
-    return "date" if all(_DATE.match(cell) for cell in column if cell not in missing) else "text"
-
-
-def _flags(column: tuple[str, ...], missing: Collection[str]) -> bool:
-    return all(cell.lower() in ("true", "false") or cell in missing for cell in column)
-
-
-def _decimal_mark(columns: list[tuple[str, ...]], delimiter: str, name: str) -> str:
-    # Only where semicolons part the fields is a point likely to part thousands.
-    if delimiter != ";" and not any("," in "".join(column) for column in columns):
-        return "."
-    votes: Counter[str] = Counter()
-    doubtful = None
-    for cell in filter(looks_numeric, chain.from_iterable(zip(*columns, strict=True))):
-        marks = re.findall(r"[.,]", cell)
-        if _THOUSANDS.fullmatch(cell):
-            doubtful = doubtful or cell
-        elif marks and marks.count(marks[-1]) == 1:
-            votes[marks[-1]] += 1
-            if votes[marks[-1]] == _AMPLE_VOTES:
-                break
-    if votes or doubtful is None:
-        return "," if votes[","] > votes["."] else "."
-    raise DataError(
-        f"{name} has numbers such as {doubtful!r}, in which the mark may be a decimal one or may "
-        "separate thousands. Name the decimal mark with --decimal . or --decimal ,"
-    )

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from streampca.errors import DataError, require
 from streampca.sources.arrow_values import pa
-from streampca.sources.csv_cells import last_record_end
+from streampca.sources.csv_cells import last_record_end, line_ends
 from streampca.sources.listing import matrix_market
 
 CHUNK_BYTES = 2**19
@@ -140,6 +140,15 @@ def chunks(
         if len(rest) > limit:
             yield rest, True
             return
+
+
+def count_lines(file: Any, start: int, stop: int) -> int:
+    lines = 0
+    for at in range(start, stop, CHUNK_BYTES):
+        file.seek(at)
+        size = min(CHUNK_BYTES, stop - at)
+        lines += int(line_ends(file.read(size + 1))[:size].sum())
+    return lines
 
 
 def _check_text(start: bytes, name: str) -> None:

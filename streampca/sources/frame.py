@@ -14,7 +14,15 @@ from streampca.features import Features
 from streampca.sources.base import Block, Part, Request, Source, row_parts
 from streampca.sources.columns import SAMPLE_ROWS, Kind, choose_columns
 from streampca.sources.spelling import MISSING, not_a_number
-from streampca.sources.table import TEXT, TILE_COLUMNS, TableSource, float_dtype, ragged
+from streampca.sources.table import (
+    MISSING_ID,
+    TEXT,
+    TILE_COLUMNS,
+    TableSource,
+    float_dtype,
+    ragged,
+    rows_from_columns,
+)
 
 _NAME = "the data frame"
 _NUMERIC_OBJECTS = ("floating", "integer", "mixed-integer-float", "decimal", "boolean")
@@ -128,15 +136,18 @@ class PandasSource(TableSource):
             rows = self.frame.iloc[span]
             if not np.array_equal(positions, np.arange(rows.shape[1])):
                 rows = rows.take(positions, axis=1)
-            columns = rows.to_numpy(self.dtype)
-        else:
-            columns = np.stack([self._numbers(i, span) for i in positions.tolist()]).T
-        if columns.flags.c_contiguous and columns.dtype == self.dtype:
-            return columns
-        block = np.empty(columns.shape, self.dtype)
-        for start in range(0, len(positions), TILE_COLUMNS):
-            block[:, start : start + TILE_COLUMNS] = columns[:, start : start + TILE_COLUMNS]
-        return block
+            whole = rows.to_numpy(self.dtype)
+            if whole.flags.c_contiguous:
+                return whole
+
+        def fill(columns: range, tile: NDArray[Any]) -> None:
+            if self.plain:
+                tile[:] = whole[:, columns.start : columns.stop]
+                return
+            for i, column in zip(columns, tile.T, strict=True):
+                column[:] = self._numbers(int(positions[i]), span)
+
+        return rows_from_columns((span.stop - span.start, len(positions)), self.dtype, fill)
 
     def _numbers(self, position: int, span: slice) -> NDArray[Any]:
         column = self._column(position, span)
@@ -179,8 +190,7 @@ class PandasSource(TableSource):
             labels[gaps] = ""
             return labels
         if self.id_dtype.kind in "iu" and gaps.any():
-            reason = "the id is missing. Fill it in, or name another id column."
-            raise self.refuse(span.start + int(gaps.argmax()), self.choice.id, reason)
+            raise self.refuse(span.start + int(gaps.argmax()), self.choice.id, MISSING_ID)
         return column.to_numpy(self.id_dtype)
 
 

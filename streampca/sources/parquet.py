@@ -54,8 +54,8 @@ class ParquetSource(ArrowSource):
         super().__init__(location.name, schema, rows, request, head, location.address)
         self.location = location
         # Parsing the footer for each part would be quadratic; keeping it for each of thousands
-        # of small files would fill the memory.
-        self.metadata = metadata if len(self.parts()) > 1 else None
+        # of small files after the first would fill the memory.
+        self.metadata = metadata if request.expected is None or len(self.parts()) > 1 else None
         self.column_bytes, self.id_column_bytes = (
             self._held(file, groups) if self.n_rows else (0, 0)
         )

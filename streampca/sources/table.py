@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -19,6 +19,7 @@ TEXT = np.dtypes.StringDType()
 # Columns are turned to rows a few at a time, so that the cache holds the lines being read.
 TILE_COLUMNS = 32
 MAX_ID_BYTES = 2**16
+MISSING_ID = "the id is missing. Fill it in, or name another column with --id-column."
 _LEAST_ID_BYTES = 256
 # The limit is on the mean of so many ids, so that a few long ones among short ones pass.
 _ID_RUN = 64
@@ -97,6 +98,22 @@ def float_dtype(narrow: Iterable[bool]) -> np.dtype[Any]:
 
 def ragged(length: int, width: int) -> str:
     return f"its list has {length} items, not {width} as the first has. Give lists of one length."
+
+
+def rows_from_columns(
+    shape: tuple[int, int], dtype: np.dtype[Any], fill: Callable[[range, NDArray[Any]], None]
+) -> NDArray[Any]:
+    """A block, for which `fill(columns, tile)` copies a few columns at a time into a tile."""
+    rows, width = shape
+    block = np.empty(shape, dtype)
+    # Columns that lie a power of two apart evict each other from the cache.
+    room = np.empty((min(width, TILE_COLUMNS), (rows | 31) + 17), dtype).T
+    for start in range(0, width, TILE_COLUMNS):
+        columns = range(start, min(start + TILE_COLUMNS, width))
+        tile = room[:rows, : len(columns)]
+        fill(columns, tile)
+        block[:, start : columns.stop] = tile
+    return block
 
 
 def regroup(pieces: Iterable[Block], rows: int) -> Iterator[Block]:

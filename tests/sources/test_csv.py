@@ -18,6 +18,7 @@ from streampca.features import Features
 from streampca.location import Location
 from streampca.sources import csv, csv_text
 from streampca.sources.base import Request
+from streampca.sources.spelling import MISSING
 from tests.sources.contract import check_source, read_all
 
 CLEAN = "name,x,y\nAnn,1.5,20\nBob,-2.25,3\nCy,4,0.5\n"
@@ -250,6 +251,33 @@ def test_any_quoted_text(labels):
     request = Request(id_column="n", delimiter=",")
     source = csv.open_stream(io.BytesIO(text.getvalue().encode()), "text", request)
     check_source(source, [[i, 1] for i in range(len(labels))], ids=[s.strip() for s in labels])
+
+
+def test_quotes_as_people_type_them(opened):
+    ids = {'"a" b': "a b", 'a""b': 'a""b', '""""': '"', ' "a,""b"""': 'a,"b"', '""': "", '5"': '5"'}
+    text = "x,n,y\r\n" + "".join(f'"1.5" ,{typed},"NA"\r\n' for typed in ids)
+    source = opened(text, id_column="n")
+    check_source(source, [[1.5, np.nan]] * len(ids), ids=ids.values())
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+def test_a_byte_order_mark_before_many_rows_without_a_header(opened, small_parts, compress):
+    values = [[i + 0.5, i % 7] for i in range(2000)]
+    source = opened(compress("".join(f"{x},{y}\n" for x, y in values).encode("utf-8-sig")))
+    check_source(source, values)
+    assert source.place(1999).endswith("line 2000")
+
+
+@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1))
+def test_floats_are_read_exactly(values):
+    text = "x,y\n" + "".join(f"{value!r},{value:.25e}\n" for value in values)
+    source = csv.open_stream(io.BytesIO(text.encode()), "text", Request())
+    check_source(source, np.transpose([values, values]))
+
+
+def test_no_usual_gap_ends_in_a_digit():
+    """The reader looks up only the cells that do not."""
+    assert not any(word[-1:].isdigit() for word in MISSING)
 
 
 def zipped(data):
