@@ -164,7 +164,10 @@ def read_summary(job: Job, stack: Stack, method: Method, fixed: Fixed) -> Tally 
     else:
         expected = extent.n_rows if extent.counted else int(1.25 * extent.n_rows)
         new_summary = partial(
-            SvdSummary.empty, rank=method.rank, fixed=fixed, expected_rows=expected
+            SvdSummary.empty,
+            rank=method.rank,
+            fixed=fixed,
+            expected_rows=demands.kept_rows(expected),
         )
     new_summary = partial(new_summary, d, method.precision, half_life=options.half_life)
     identity = [method.precision, method.rank, extent.n_inputs]

@@ -21,6 +21,7 @@ SPARSE_GRAM, _SPARSE_PROJECTION = 0.04, 0.1
 _PANELS = 16_000_000
 # Chunks being gathered, encoded and written, with their ids.
 _CHUNKS_WRITING = 6
+_ROWS_PER_LINK = 64
 
 
 def model_bytes(d: int, count: int) -> int:
@@ -82,21 +83,28 @@ def projecting_sparsely(demand: Demand, d: int, count: int, density: float) -> D
 
 def all_rows(n: int, d: int, count: int, precision: Precision) -> Demand:
     """An exact factor: every centred row while they are few, else a triangle of d rows."""
-    width, size = working_dtype(precision).itemsize, min(n, d) + 1
+    tall, linked = n > d, kept_rows(n)
+    width, size = working_dtype(precision).itemsize, min(linked, d + 1)
     held = min(n + 1, d + stack_rows(d, d))
     # Decomposing by QR and SVD, should the Gram matrix prove too coarse.
     solving = 8 * size * (9 * size + 3 * 1024) + _PANELS
     return Demand(
         state=width * size * d + 8 * _VECTORS * d,
-        working=(width + 16) * held * d if n > d else 0,
+        kept=0 if tall else width * size * d,
+        working=(width + 16) * held * d if tall else 0,
         per_row=9 * d,
         afterwards=width * size * d + solving + 2 * model_bytes(d, count),
-        best_rows=stack_rows(d, d) if n > d else max(1, 8 * CACHED_VALUES // d),
+        best_rows=stack_rows(d, d) if tall else max(16, 2 * CACHED_VALUES // d),
         good_rows=16,
-        least_task_rows=8 * d,
-        operations_per_row=20 * d * d if n > d else 0,
-        parallel=n > d,
+        least_task_rows=8 * d if tall else max(_ROWS_PER_LINK, 4 * CACHED_VALUES // d),
+        operations_per_row=20 * d * d if tall else 0,
+        parallel=tall or linked <= d,
     )
+
+
+def kept_rows(n: int) -> int:
+    """Each merge of two factors adds a row that links them."""
+    return n + n // _ROWS_PER_LINK + 1
 
 
 def one_read(d: int, count: int, *, imputes: bool) -> Demand:

@@ -50,6 +50,8 @@ class Demand:
     state: int = 0
     working: int = 0
     per_row: int = 0
+    # The part of `state` that is the rows themselves, of which each task holds only its own.
+    kept: int = 0
     # The peak of what follows the read, the result included.
     afterwards: int = 0
     best_rows: int = 4096
@@ -79,6 +81,9 @@ def arrange(demand: Demand, extent: Extent, capacity: Capacity) -> Layout:
     if demand.accelerated and capacity.device is not None:
         rows = max(demand.best_rows, _DEVICE_BLOCK_VALUES // extent.n_features)
         demand = replace(demand, best_rows=rows, sparse=False)
+    if demand.kept and capacity.spare_states:
+        # Between processes, every merge would send the rows.
+        demand = replace(demand, parallel=False)
     for workers, rows in _candidates(demand, extent, capacity):
         layout = _layout(demand, extent, capacity, workers, rows)
         if layout.peak_bytes <= capacity.budget:
@@ -111,7 +116,8 @@ def _layout(demand: Demand, extent: Extent, capacity: Capacity, workers: int, ro
     slots = workers * capacity.processes if demand.parallel else 1
     # Beside those being worked on: the merged state, and one that waits its turn.
     states = workers + max(2 * (slots > 1), capacity.spare_states)
-    reading = states * demand.state + workers * (demand.working + block)
+    reading = states * (demand.state - demand.kept) + workers * (demand.working + block)
+    reading += (1 + (slots > 1) + capacity.spare_states) * demand.kept
     peak = demand.shared + max(reading, demand.afterwards) + workers * _WORKER_OVERHEAD
 
     operations = demand.operations_per_row + _OPERATIONS_PER_VALUE_READ * extent.n_features * (

@@ -16,6 +16,7 @@ from streampca.errors import DataError
 from streampca.sources.base import Block, Part, Request, Source, real_dtype, row_parts
 from streampca.sources.boxes import copy_tiled
 from streampca.sources.dense import row_axes
+from streampca.sources.members import refuse_named_weights
 
 _NAME = "the array"
 _WINDOW_BYTES = 2**22
@@ -32,11 +33,7 @@ def open_object(data: Any, request: Request) -> Source:
             f"Cannot make an array of the {type(data).__name__}: {error}. "
             "Give rows of numbers, all of one length."
         ) from None
-    if request.weights is not None:
-        raise DataError(
-            f"A lone array has no weights named {request.weights!r}. "
-            "Give a data frame, or a file that holds the data and the weights."
-        )
+    refuse_named_weights(request)
     return ArraySource(values, request.sample_axis)
 
 

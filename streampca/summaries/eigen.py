@@ -27,15 +27,18 @@ def eigen_bytes(size: int, count: int) -> int:
     return 40_000_000 + 8 * size * min(2 * size, (_BLOCKS_HELD + 4) * (count + _EXTRA_DIRECTIONS))
 
 
-def leading_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
-    """Falling eigenvalues and eigenvector rows. The matrix may be overwritten."""
+def leading_eigenpairs(matrix: Array, count: int, tolerance: float = 1e-11) -> tuple[Array, Array]:
+    """Falling eigenvalues and eigenvector rows. The matrix may be overwritten.
+
+    No residual exceeds `tolerance` of its eigenvalue, rounding aside.
+    """
     size = len(matrix)
     if size <= _SMALL or count == 0:
         # Woken threads go on spinning for a tenth of a second, which costs more than they save.
         with blas_threads(1) if size <= _THREADED else nullcontext():
             values, vectors = np.linalg.eigh(matrix if count else matrix[:0, :0])
         return values[::-1][:count], vectors.T[::-1][:count].reshape(count, size)
-    if count <= size // 16 and (found := _iterate(matrix, count)):
+    if count <= size // 16 and (found := _iterate(matrix, count, tolerance)):
         return found
     from scipy.linalg import eigh
 
@@ -47,7 +50,7 @@ def leading_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
     return values[::-1][:count], vectors.T[::-1][:count]
 
 
-def _iterate(matrix: Array, count: int) -> tuple[Array, Array] | None:
+def _iterate(matrix: Array, count: int, tolerance: float) -> tuple[Array, Array] | None:
     """Gives up where the spectrum is so flat that a direct solver will be quicker."""
     size, width = len(matrix), count + _EXTRA_DIRECTIONS
     start = np.random.default_rng(0).standard_normal((width, size))
@@ -55,7 +58,7 @@ def _iterate(matrix: Array, count: int) -> tuple[Array, Array] | None:
     for _ in range(size // width):
         krylov.absorb(krylov.block @ matrix)
         residuals = np.linalg.norm(krylov.residuals[:, :count], axis=0)
-        allowed = 1e-11 * krylov.values[:count] + 4 * EPSILON * krylov.values[0]
+        allowed = tolerance * krylov.values[:count] + 4 * EPSILON * krylov.values[0]
         if (residuals <= allowed).all() or not krylov.advance():
             return krylov.values[:count], krylov.vectors(count)
     return None

@@ -24,7 +24,7 @@ from streampca.summaries.arrays import (
 )
 from streampca.summaries.base import PRECISIONS, Array, Precision, Summary, working_dtype
 from streampca.summaries.centring import centre_block
-from streampca.summaries.factor import factor_eigenpairs, left_singular_pairs
+from streampca.summaries.factor import Factor, left_singular_pairs
 from streampca.summaries.moments import Moments
 from streampca.summaries.panels import recombine
 from streampca.summaries.spectrum import EPSILON, Spectrum, View, along
@@ -120,11 +120,15 @@ class SvdSummary(Summary[StackedBlock]):
         d = self.factor.shape[1]
         diagonal = view.diagonal(self.moments, self.weight)
         most = min(int((diagonal > 0).sum()), self.n_rows - view.center)
-        values, vectors, rest = factor_eigenpairs(
+        rescales = self.fixed.multipliers is None and (view.multipliers != 1).any()
+        factor = Factor(
             self.factor,
-            view.multipliers if self.fixed.multipliers is None else None,
+            view.multipliers if rescales else None,
             None if view.center else view.mean_row(self.moments, self.weight),
-            most if count is None else min(count, most),
+        )
+        values, vectors, rest, rounding, total_rounding = factor.eigenpairs(
+            most if count is None else count,
+            most,
             # The rule by which a float64 SVD's singular value is numerically zero.
             null_ratio=max(self.n_rows, d) * EPSILON,
         )
@@ -134,11 +138,11 @@ class SvdSummary(Summary[StackedBlock]):
             for amounts in (self.jitter, self.rounding)
         )
         jitter = along(vectors, jitter_by_column)
-        rounding = 2 * np.sqrt(values * jitter) + jitter + along(vectors, inherited)
+        rounding = rounding + 2 * np.sqrt(values * jitter) + jitter + along(vectors, inherited)
         # A cut chosen from a Gram matrix cannot tell apart directions far below the largest.
         rounding += 0.1 * self.cut_epsilon * largest
         total = float(diagonal.sum())
-        total_rounding = float(jitter_by_column.sum() + inherited.sum())
+        total_rounding += float(jitter_by_column.sum() + inherited.sum())
         lost = self.dropped > (max(self.n_rows, d) * EPSILON) ** 2 * largest
         if lost:
             rest = max(total - float(values.sum()), 0.0)

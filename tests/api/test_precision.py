@@ -92,3 +92,15 @@ def test_repeated_values_that_round_alike(rng, d):
     assert model.run["passes"] == 1
     np.testing.assert_allclose(model.mean, truth.mean, rtol=0, atol=2e-6)
     assert abs(model.explained_variance[0] / truth.variances[0] - 1) <= model.variance_error[0]
+
+
+@pytest.mark.parametrize("span", [1e2, 1e6, 1e12])
+@pytest.mark.parametrize("options", [{}, {"scale": True}, {"center": False}], ids=str)
+def test_few_wide_float32_rows_lie_within_their_stated_error(rng, span, options):
+    variances = np.concatenate([np.geomspace(span, 1, 10), np.full(280, 0.5)])
+    rows = planted(rng, 300, 7000, variances, np.float32) + np.float32(0.01)
+    model, truth = streampca.fit(rows, 10, **options), oracle(rows, **options)
+    errors = np.abs(model.explained_variance / truth.variances[:10] - 1)
+    assert (errors <= model.variance_error + 1e-9).all()
+    assert model.variance_error.max() < 1e-4
+    assert abs(model.components[0] @ truth.components[0]) == pytest.approx(1)

@@ -38,7 +38,7 @@ def test_every_command_works_from_and_to_a_bucket(bucket, rng):
 
     view = scored.scores
     bucket.filesystem.rm_file(f"{url}/scores.zarr/scores/c.0.0")
-    with pytest.raises(DataError, match="chunk scores/c.0.0 is missing"):
+    with pytest.raises(DataError, match=r"chunk scores/c\.0\.0 is missing"):
         view[:]
 
 
