@@ -64,6 +64,12 @@ class Case:
     in_memory: bool = False
     # Peers are timed from the start of their process, as a command is.
     with_imports: bool = False
+    # A share of the variance to ask for. The first k variances are then the ones checked.
+    share: float | None = None
+
+    @property
+    def asked(self) -> float:
+        return self.share or self.k
 
     def scaled(self, scale: float) -> Case:
         history = self.history and self.history.scaled(scale)
@@ -75,6 +81,6 @@ class Case:
         return cls(**{**fields, "data": Data(**fields["data"]), "history": history})
 
     def __str__(self) -> str:
-        facts = [str(self.data), f"k={self.k}", *(f"{n}={v}" for n, v in self.options.items())]
+        facts = [str(self.data), f"k={self.asked}", *(f"{n}={v}" for n, v in self.options.items())]
         flags = {"cold cache": self.cold, "in memory": self.in_memory}
         return ", ".join([*facts, *(name for name, holds in flags.items() if holds)])

@@ -10,11 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from bench import weighing
 from bench.case import Data
 from bench.rows import blocks
 
 # The options that change the variances.
-OPTIONS = ("center", "scale", "log1p", "normalize_total", "missing")
+OPTIONS = (
+    *("center", "scale", "log1p", "normalize_total", "missing"),
+    *("weights", "half_life", "feature_weights", "feature_mask"),
+)
 _PANEL_VALUES = 2**24
 
 
@@ -32,9 +36,12 @@ def variances(sets: Sequence[Data], k: int, options: dict[str, Any], scratch: Pa
             for block in blocks(each):
                 _row_steps(block, options).tofile(file)
         file.flush()
-        rows = np.memmap(file, np.float64, "r").reshape(-1, data.features)
+        rows = np.memmap(file, np.float64, "r+").reshape(-1, data.features)
+        rows = weighing.weigh(rows, options)
+        if weighing.row_weights(options, len(rows)) is not None:
+            options = {**options, "center": False}
         gram = sum(panel.T @ panel for panel in _centred_panels(rows, options))
-    return np.linalg.eigvalsh(gram)[::-1][:k] / (len(rows) - 1)
+    return np.linalg.eigvalsh(gram)[::-1][:k] / weighing.divisor(options, len(rows))
 
 
 def worst_error(found: Sequence[float], truth: np.ndarray) -> float:

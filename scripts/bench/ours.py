@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from bench import weighing
 from bench.cluster import cluster
 from bench.formats import FORMATS
 from bench.trial import Trial, column_variances, peak_bytes
@@ -31,15 +32,17 @@ def _clock(trial: Trial, api: str) -> AbstractContextManager[None]:
 
 
 def _options(trial: Trial, **more: Any) -> dict[str, Any]:
-    return {"memory": MEMORY, **trial.case.options, **more}
+    options, data = trial.case.options, trial.case.data
+    drawn = weighing.arrays(options, data.rows, data.features)
+    return {"memory": MEMORY, **options, **drawn, **more}
 
 
 def fit(trial: Trial, stores: bool = False, **more: Any) -> Any:
     import streampca
 
-    output = trial.output if stores else None
+    output, options = trial.output if stores else None, _options(trial, **more)
     with _clock(trial, "fit"):
-        model = streampca.fit(trial.path, trial.case.k, output, **_options(trial, **more))
+        model = streampca.fit(trial.path, trial.case.asked, output, **options)
     trial.result.note = f"{model.method}, reads: {model.run['passes']}"
     return model.explained_variance
 
@@ -52,7 +55,7 @@ def fit_on_cluster(trial: Trial, workers: int) -> Any:
 def estimator(trial: Trial, in_batches: bool = False) -> Any:
     from streampca import StreamingPCA
 
-    pca = StreamingPCA(n_components=trial.case.k, **trial.case.options)
+    pca = StreamingPCA(n_components=trial.case.asked, **trial.case.options)
     with trial.clock("streampca.api.fit", "streampca.sources.array", "scipy.linalg"):
         if in_batches:
             for batch in trial.batches(trial.case.data.rows_in(2**25)):
@@ -133,7 +136,7 @@ def report(trial: Trial) -> None:
 def command(trial: Trial, name: str, *flags: str) -> Any:
     """The real command line, timed from the start of its process."""
     inputs: dict[str, list[Any]] = {
-        "fit": [trial.path, "-k", trial.case.k],
+        "fit": [trial.path, "-k", trial.case.asked],
         "transform": [trial.model, trial.path],
         "reconstruct": [trial.model],
     }

@@ -7,15 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from bench import weighing
 from bench.cluster import cluster
 from bench.decoders import CORES
+from bench.oracle import OPTIONS
 from bench.trial import Trial, as_real
 
 
 def _prepared(trial: Trial) -> Any:
     """The loaded rows, after the steps that the case's options ask for, in place."""
     rows, options = trial.load(), trial.case.options
-    if options and not rows.flags.writeable:
+    if trial.case.data.kind == "sparse":
+        return rows
+    if options.keys() & OPTIONS and not rows.flags.writeable:
         rows = rows.copy()
     if options.get("missing") == "drop":
         rows = rows[~np.isnan(rows.sum(axis=1))]
@@ -32,7 +36,7 @@ def _prepared(trial: Trial) -> Any:
         rows -= rows.mean(axis=0, dtype=float).astype(rows.dtype)
         deviations = np.sqrt(np.einsum("ij,ij->j", rows, rows) / (len(rows) - 1))
         rows /= np.where(deviations > 0, deviations, 1)
-    return rows
+    return weighing.weigh(rows, options)
 
 
 def _decomposition(package: str) -> Any:
@@ -44,7 +48,7 @@ def _decomposition(package: str) -> Any:
 
 def pca(trial: Trial, solver: str, package: str = "sklearn") -> Any:
     module = _decomposition(package)
-    model = module.PCA(trial.case.k, svd_solver=solver, copy=False, random_state=0)
+    model = module.PCA(trial.case.asked, svd_solver=solver, copy=False, random_state=0)
     with trial.clock():
         return model.fit(_prepared(trial)).explained_variance_
 
@@ -52,14 +56,16 @@ def pca(trial: Trial, solver: str, package: str = "sklearn") -> Any:
 def truncated_svd(trial: Trial) -> Any:
     model = _decomposition("sklearn").TruncatedSVD(trial.case.k, random_state=0)
     with trial.clock():
-        return model.fit(_prepared(trial)).singular_values_ ** 2 / (trial.case.data.rows - 1)
+        squares = model.fit(_prepared(trial)).singular_values_ ** 2
+    return squares / weighing.divisor(trial.case.options, trial.case.data.rows)
 
 
 def uncentred_gram(trial: Trial) -> Any:
     with trial.clock():
         rows = _prepared(trial)
         gram = rows.T @ rows if len(rows) > rows.shape[1] else rows @ rows.T
-        return np.linalg.eigh(gram)[0][::-1] / (len(rows) - 1)
+        squares = np.linalg.eigh(gram)[0][::-1]
+    return squares / weighing.divisor(trial.case.options, len(rows))
 
 
 def incremental(trial: Trial, package: str) -> Any:
@@ -82,10 +88,10 @@ def incremental(trial: Trial, package: str) -> Any:
 def faiss_pca(trial: Trial) -> Any:
     import faiss
 
-    model = faiss.PCAMatrix(trial.case.data.features, trial.case.k)
-    model.max_points_per_d = trial.case.data.rows
     with trial.clock():
         rows = _prepared(trial)
+        model = faiss.PCAMatrix(rows.shape[1], trial.case.k)
+        model.max_points_per_d = len(rows)
         model.train(rows)
     return faiss.vector_to_array(model.eigenvalues) / (len(rows) - 1)
 

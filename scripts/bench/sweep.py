@@ -10,6 +10,7 @@ from typing import Any
 from bench.case import Case, Data
 from bench.formats import FORMATS
 from bench.suites import EXACT, with_loaders
+from bench.weighing import DRAWN
 
 _FITS = ("fit", "fit", "fit", "command", "estimator", "partial-fit", "update", "dask")
 # The interfaces that start from a model of the same rows, and their contenders.
@@ -29,7 +30,16 @@ _OPTIONS: tuple[tuple[dict[str, Any], dict[str, Any]], ...] = (
     ({"missing": "drop"}, {"kind": "gaps", "dtype": "float32"}),
     ({"missing": "mean"}, {"kind": "gaps", "dtype": "float32"}),
     ({"normalize_total": 1e4, "log1p": True}, {"dtype": "uint8"}),
+    ({"half_life": 10**6}, {}),
+    ({"one_pass": True}, {}),
+    ({}, {"kind": "sparse", "format": "h5ad", "dtype": "float32"}),
 )
+# The command line would take these from a file.
+_ARRAY_OPTIONS: tuple[tuple[dict[str, Any], dict[str, Any]], ...] = tuple(
+    ({name: DRAWN}, {}) for name in ("weights", "feature_weights", "feature_mask")
+)
+# The peers do none of this extra work.
+_SCORING_OPTIONS = ({"diagnostics": True}, {"scores_dtype": "float16"}, {"scores_dtype": "int8"})
 # The oracle and the exact peers decompose a square matrix of the shorter side.
 _LONGEST_SHORT_SIDE = 4096
 
@@ -57,6 +67,10 @@ def _data(rng: Random, interface: str, needs: dict[str, Any], max_bytes: float) 
         shape = _log_uniform(rng, 1000, 10**8), _log_uniform(rng, 4, 1000 if few else 200_000)
         data = replace(Data(*shape, format, dtype), **needs)
         size = 10 * math.prod(shape) if text else data.nbytes
+        if data.kind == "sparse":
+            # With at least a few values in a row.
+            least = min(0.2, max(0.005, 4 / data.features))
+            data = replace(data, density=_log_uniform(rng, round(1000 * least), 200) / 1000)
         if size <= max(max_bytes, 10**6) and min(shape) <= _LONGEST_SHORT_SIDE:
             return data
 
@@ -65,11 +79,13 @@ def _fit_peers(data: Data, k: int, options: dict[str, Any]) -> tuple[str, ...]:
     """Those that could be the fastest."""
     side = min(data.rows, data.features)
     few = side >= 256 and k <= side // 4
-    if options.get("center") is False:
+    if data.kind == "sparse":
+        return ("sklearn-arpack",) * (k < side) + ("sklearn",) * (data.features <= 2 * side)
+    if options.get("center") is False or options.keys() & {"weights", "half_life"}:
         return ("numpy", "sklearn-truncated") if few else ("numpy",)
     tall = data.features <= min(2 * data.rows, _LONGEST_SHORT_SIDE)
     exact: tuple[str, ...] = EXACT if tall else ("faiss",)
-    if options.keys() & {"scale", "missing", "log1p"}:
+    if options.keys() & {"scale", "missing", "log1p", "feature_weights", "feature_mask"}:
         exact = tuple(peer for peer in exact if peer != "intelex")
     if few:
         return *exact, "sklearn-randomized"
@@ -78,11 +94,18 @@ def _fit_peers(data: Data, k: int, options: dict[str, Any]) -> tuple[str, ...]:
 
 def _workload(rng: Random, number: int, max_bytes: float) -> Case:
     interface = rng.choice([*_FITS, *_APPLYING])
-    takes_options = interface in ("fit", "command") and rng.random() < 0.6
-    options, needs = rng.choice(_OPTIONS) if takes_options else ({}, {})
+    choices = {
+        "fit": _OPTIONS + _ARRAY_OPTIONS,
+        "command": _OPTIONS,
+        "transform": [(options, {}) for options in _SCORING_OPTIONS],
+    }.get(interface)
+    options, needs = rng.choice(choices) if choices and rng.random() < 0.6 else ({}, {})
     data = _data(rng, interface, needs, max_bytes)
+    if "weights" in options and data.format.startswith("csv"):
+        options = {}  # An array of weights needs the rows to be counted beforehand.
     # Centring, and the rows dropped for gaps, leave fewer directions than rows.
     most = min(data.features, data.rows - 1 - data.rows // 50 * (data.kind == "gaps"))
+    most = min(most, data.features * 3 // 4) if "feature_mask" in options else most
     k = most if rng.random() < 0.15 else _log_uniform(rng, 2, min(most, 256))
     in_memory = interface in ("estimator", "many-rows", "one-row")
     cold = not in_memory and interface != "reconstruct" and rng.random() < 0.3
@@ -96,6 +119,12 @@ def _workload(rng: Random, number: int, max_bytes: float) -> Case:
             case, contenders=contenders, options=options, kernel="projection", history=data
         )
 
+    if (
+        interface in ("fit", "command", "estimator")
+        and data.kind != "sparse"
+        and rng.random() < 0.1
+    ):
+        case, k = replace(case, k=2, share=0.9), most
     peers = with_loaders(data.format, _fit_peers(data, k, options))
     if interface == "partial-fit":
         peers = ("intelex", "incremental")
