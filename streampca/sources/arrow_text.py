@@ -47,12 +47,12 @@ def _parts(text: Any) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:
 
 def gaps_among(text: Any, spelling: Spelling) -> NDArray[np.bool_]:
     offsets, codes = _parts(text)
-    if spelling.na_values or not len(codes):
-        gaps = np.ones(len(text), bool)
-    else:
+    gaps = offsets[1:] == offsets[:-1]
+    doubtful = ~gaps
+    if len(codes) and not spelling.na_values:
         # None of the usual words for a gap ends in a digit, which spares looking up the numbers.
-        gaps = (codes.take(offsets[1:] - 1) - ord("0") > 9) | (offsets[1:] == offsets[:-1])
-    if len(suspects := np.flatnonzero(gaps)):
+        doubtful &= codes.take(offsets[1:] - 1) - ord("0") > 9
+    if len(suspects := np.flatnonzero(doubtful)):
         found = pc.is_in(values.take(text, suspects), value_set=_words(spelling.missing))
         gaps[suspects] = values.mask(found)
     return gaps | values.mask(text.is_null()) if text.null_count else gaps

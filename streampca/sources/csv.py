@@ -107,8 +107,8 @@ class CsvSource(TableSource):
     def reader_bytes(self, rows: int) -> int:
         chunk = self._chunk_bytes(rows)
         ids = 128 * chunk // self.layout.width if self.id_dtype == TEXT else 0
-        # At worst every other byte starts a cell, which is held in several forms.
-        parsing = with_allocator(20 * chunk + min(ids, 40 * chunk) // 2)
+        # At worst each byte ends a cell, which is held in several forms.
+        parsing = with_allocator(28 * chunk + min(ids, 40 * chunk) // 2)
         parsing *= _PARSING_THREADS if self._threaded else 1
         longest = min(self.line_limit, self.size) if self.divisible else self.line_limit
         long_line = 0 if self.small else 8 * longest
