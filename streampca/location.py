@@ -173,6 +173,19 @@ class Location:
         except OSError as error:
             raise DataError(f"Cannot read {self.name}: {self.explain(error)}.") from None
 
+    def head(self, count: int) -> bytes:
+        """The first bytes. For thousands of small files, `open` would cost twice as much."""
+        if self.is_remote:
+            return _RemoteFile(self).read(count) or b""
+        try:
+            descriptor = os.open(self.address, os.O_RDONLY)
+            try:
+                return os.read(descriptor, count)
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise DataError(f"Cannot read {self.name}: {self.explain(error)}.") from None
+
     def exists(self) -> bool:
         if path := self.path:
             return path.exists()

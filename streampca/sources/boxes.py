@@ -17,7 +17,7 @@ from streampca.sources.scratch_copy import ScratchFile
 Fill = Callable[[tuple[int, ...], NDArray[Any]], None]
 """`fill(corner, out)` copies the box at `corner` into `out`, C-contiguous in the stored dtype."""
 
-_TILE_COLUMNS = 64
+_TILE_COLUMNS, _CACHE_WAYS = 64, 8
 _SHORT_RUN_BYTES = 256
 
 
@@ -39,7 +39,9 @@ def copy_tiled(target: NDArray[Any], values: NDArray[Any]) -> None:
     """`target[...] = values`, in strips that stay in cache where the copy transposes."""
     width = values.shape[-1]
     transposes = abs(values.strides[-1]) > abs(values.strides[0])
-    step = _TILE_COLUMNS if transposes and values.size >= 64 * width else width
+    # Columns that lie a power of two apart share cache sets, which hold only a few of them.
+    tile = _TILE_COLUMNS if values.strides[-1] % 1024 else _CACHE_WAYS
+    step = tile if transposes and values.size >= 64 * width else width
     with np.errstate(over="ignore"):  # A long double beyond float64 is reported as infinite.
         for first in range(0, width, step):
             target[..., first : first + step] = values[..., first : first + step]

@@ -41,7 +41,7 @@ class Contiguous(Storage):
     def efficient_bytes(self, axis: int) -> int:
         if self.location.is_remote:
             return PART_BYTES
-        return math.prod(self.shape[:axis]) * request_bytes(self.location) if axis else 0
+        return 4 * math.prod(self.shape[:axis]) * request_bytes(self.location) if axis else 0
 
     def _sieve_bytes(self) -> int:
         return 16 * request_bytes(self.location)

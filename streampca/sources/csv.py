@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,6 +15,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streampca.blas import blas_threads
 from streampca.errors import DataError
 from streampca.location import Location
 from streampca.sources.base import PART_BYTES, Block, Part, Request, Source
@@ -202,7 +204,9 @@ class CsvSource(TableSource):
         # Up to a block is parsed ahead, while the caller works on the one before.
         in_block = rows * self.layout.mean_line // self._chunk_bytes(rows)
         ahead = np.clip(in_block, _PARSING_THREADS, _MOST_CHUNKS_AHEAD)
-        with ThreadPoolExecutor(_PARSING_THREADS) as pool:
+        # BLAS's idle threads spin, and would take the parsers' cores.
+        spare = max(1, (os.cpu_count() or 1) - _PARSING_THREADS)
+        with blas_threads(spare), ThreadPoolExecutor(_PARSING_THREADS) as pool:
             pending: deque[Future[Parsed]] = deque()
             for piece in pieces:
                 pending.append(pool.submit(self._parse, *piece))

@@ -116,6 +116,11 @@ class DenseSource(Source):
         return row_parts(self.n_rows, self.row_bytes, self.chunk_rows)
 
     def blocks(self, part: Part, rows: int) -> Iterator[Block]:
+        plain = self.weights is None and self.storage.chunks is None
+        if plain and 0 < part.rows == self.n_rows <= rows and self._is_ready():
+            # For one of thousands of small files, cutting slabs would cost more than reading.
+            yield Block(self.read(0, self.n_rows))
+            return
         position = held_from = part.start
         held: NDArray[Any] = np.empty(0)
         for values in self._values(part.start, part.stop, rows):

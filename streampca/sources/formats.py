@@ -107,8 +107,7 @@ def open_object(data: Any, request: Request) -> Source:
 def _container(location: Location) -> str:
     if location.is_directory():
         return "zarr"
-    with location.open() as file:
-        head = file.read(8)
+    head = location.head(8)
     for container, signatures, _ in _CONTAINERS:
         if head.startswith(signatures):
             return container

@@ -22,13 +22,11 @@ _FACTS = {"format": "npy"}
 
 
 def open_file(location: Location, request: Request) -> Source:
-    with location.open() as file:
-        lead = file.read(12)
-        end = 10 if lead[6:7] == b"\x01" else 12
-        offset = end + int.from_bytes(lead[8:end], "little")
-        header = lead + file.read(max(0, min(offset, _MAX_HEADER_BYTES) - len(lead)))
+    head = location.head(_MAX_HEADER_BYTES)
+    end = 10 if head[6:7] == b"\x01" else 12
+    offset = end + int.from_bytes(head[8:end], "little")
     try:
-        shape, fortran, dtype = _parse(header)
+        shape, fortran, dtype = _parse(head[:offset])
     except Exception:  # numpy lets the tokenizer's and the parser's errors through.
         raise DataError(
             f"{location.name} does not begin with a valid .npy header. "

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import io
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -40,15 +40,17 @@ def open_ranges(location: Location) -> Iterator[ReadRanges]:
         position = 0
         for offset, size in zip(offsets, sizes, strict=True):
             end = position + size
-            file.seek(offset)
             while position < end:
-                if not (count := file.readinto(out[position:end])):
+                if not (count := os.preadv(descriptor, [out[position:end]], offset)):
                     raise truncated(location.name)
-                position += count
+                position, offset = position + count, offset + count
 
     try:
-        with io.FileIO(location.address) as file:
+        descriptor = os.open(location.address, os.O_RDONLY)
+        try:
             yield read
+        finally:
+            os.close(descriptor)
     except OSError as error:
         raise DataError(f"Cannot read {location.name}: {location.explain(error)}.") from None
 

@@ -48,7 +48,7 @@ class Fingerprint:
         self._absorb(block, self.rows - start, stop - start)
 
     def digest(self) -> tuple[int, int]:
-        joined = b"".join(self._hashes[name].digest() for name in sorted(self._hashes))
+        joined = b"".join([self._hashes[name].digest() for name in sorted(self._hashes)])
         return divmod(xxhash.xxh3_128_intdigest(joined), 2**64)
 
     def receipt(self) -> tuple[Any, ...]:
@@ -76,7 +76,8 @@ class Fingerprint:
         if name not in self._hashes:
             self._hashes[name] = xxhash.xxh3_128()
         if array.dtype.kind in "OTU":
-            data: Any = "\0".join([*map(str, array.tolist()), ""]).encode(errors="replace")
+            texts = map(str, array.tolist()) if array.dtype.kind == "O" else array.tolist()
+            data: Any = "\0".join([*texts, ""]).encode(errors="replace")
         else:
             data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         self._hashes[name].update(data)
