@@ -116,7 +116,9 @@ class Applier:
             # A log-likelihood is a small difference of large sums.
             working = np.dtype(np.float64) if diagnostics else product_dtype(self._model, dtype)
             scorer = Scorer.of(self._model, working, diagnostics=diagnostics)
-            self._scorers[dtype, diagnostics] = replace(scorer, forms_residuals=diagnostics)
+            self._scorers[dtype, diagnostics] = replace(
+                scorer, forms_residuals=diagnostics, measures=diagnostics
+            )
         return self._scorers[dtype, diagnostics]
 
     def _apply(self, data: Any, *, diagnostics: bool) -> tuple[dict[str, Array], np.dtype[Any]]:

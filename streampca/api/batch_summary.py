@@ -55,14 +55,15 @@ def add_truncating(
     summary.precision = "qr"
 
 
-def affordable_rows(recipe: Recipe, n_rows: int) -> float:
-    """How many rows, `n_rows` or more, an exact summary is known to hold within the budget."""
+def affordable(recipe: Recipe, n_rows: int) -> tuple[float, int]:
+    """How many rows, `n_rows` or more, an exact summary holds within the budget; and threads."""
     options, d = recipe.options, recipe.features.count
-    capacity = this_process(options.memory)
+    capacity = this_process(options.memory, options.workers)
     budget = options.memory or capacity.budget
     for rows in (math.inf, 1.25 * n_rows, n_rows):
         if (needed := _exact_bytes(recipe, rows)) <= budget:
-            return rows
+            threads = (budget - needed) // demands.batch_thread_bytes(d)
+            return rows, max(1, min(capacity.cores, threads))
     remedy = "method='svd' for a truncated fit with error bounds"
     if not _can_truncate(recipe):
         remedy = "use fit, which can read the rows again"

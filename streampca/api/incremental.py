@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from streampca.api.batch_summary import add_truncating, affordable_rows, new_summary
+from streampca.api.batch_summary import add_truncating, affordable, new_summary
 from streampca.api.fitted import FittedModel, Unstored
 from streampca.api.learn import TOO_LARGE, one_read_summary
 from streampca.api.opening import open_stack
@@ -56,8 +56,11 @@ class Incremental:
         check_count(fixed_count(options), None, d)
         recipe = Recipe(options, stack.features, "bool", stack.feature_weights, stack.selection)
         nothing = Ledger.of([], np.zeros(0, np.intp), no_receipts())
-        absent = np.full(d, options.missing != "mean")
-        return cls(recipe, new_summary(recipe), absent, nothing)._with(stack)
+        state = cls(recipe, new_summary(recipe), np.zeros(d, bool), nothing)
+        # Under the policy mean, or if all values are finite, no feature is absent.
+        if not options.sample_axis and state._added_directly(batch, weights) and state.n_offered:
+            return state
+        return replace(state, absent=np.full(d, options.missing != "mean"))._with(stack)
 
     @classmethod
     def after(cls, model: FittedModel, options: Options) -> Incremental:
@@ -186,8 +189,8 @@ class Incremental:
             if isinstance(summary, SvdSummary):
                 add_truncating(summary, values, weights, fixed_count(self.recipe.options))
             else:
-                if summary.n_rows + len(values) > self.affordable:
-                    self.affordable = affordable_rows(self.recipe, summary.n_rows + len(values))
+                if (n_rows := summary.n_rows + len(values)) > self.affordable:
+                    self.affordable, summary.threads = affordable(self.recipe, n_rows)
                 summary.add(values, weights)
         except OutOfRange:
             raise DataError(TOO_LARGE) from None

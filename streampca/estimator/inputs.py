@@ -45,7 +45,9 @@ def is_dask(data: Any) -> bool:
 def table_values(owner: BaseEstimator, data: Any, *, first: bool, least_rows: int = 0) -> Any:
     """A table's values, neither scanned nor needlessly copied. `owner` has or gets its columns."""
     # scikit-learn's checks would pass such an array, and can take longer than fitting it.
-    is_plain = type(data) is np.ndarray and data.ndim == 2 and data.dtype.kind in "biuf"
+    is_plain = (
+        type(data) in (np.ndarray, np.memmap) and data.ndim == 2 and data.dtype.kind in "biuf"
+    )
     if is_plain and not hasattr(owner, "feature_names_in_"):
         if first and data.shape[0] >= least_rows and data.shape[1]:
             owner.n_features_in_ = data.shape[1]

@@ -77,6 +77,8 @@ class Scorer:
     suits_sparse: bool
     forms_residuals: bool
     diagnostics: bool
+    # Otherwise only the coordinates are wanted, and the sums may be left at zero.
+    measures: bool = True
 
     @classmethod
     def of(cls, model: Model, dtype: np.dtype[Any], *, diagnostics: bool = False) -> Scorer:
@@ -105,6 +107,8 @@ class Scorer:
         return self.suits_sparse and not self.forms_residuals
 
     def score(self, values: Rows, workspace: Workspace) -> Scored:
+        if not self.measures and isinstance(values, np.ndarray):
+            return Scored(self.projector.coordinates(values, workspace), 0.0, 0.0, 0.0, {})
         rows, on_device, squares = self.projector.project(values, workspace)
         coordinates = on_host(on_device)
         captured = sum_of_squares(coordinates)

@@ -8,6 +8,7 @@ from streampca.plan.layout import Demand, Extent
 from streampca.store.arrays import CHUNK_BYTES
 from streampca.summaries.arrays import CACHED_VALUES
 from streampca.summaries.base import Precision, working_dtype
+from streampca.summaries.covariance import block_rows
 from streampca.summaries.eigen import eigen_bytes
 from streampca.summaries.one_read import gathered_rows
 from streampca.summaries.polish import PROBES
@@ -46,7 +47,7 @@ def covariance(d: int, count: int, precision: Precision, *, imputes: bool) -> De
         working=width * d * d + recentring + min(_PANELS, 2 * matrix + 4096 * d),
         per_row=d * (width + 18 * imputes),
         afterwards=state + max(solving, recentring) + model_bytes(d, count),
-        best_rows=max(2 * CACHED_VALUES // d, 2048, min(4 * d, 8192)),
+        best_rows=block_rows(d),
         good_rows=2048,
         least_task_rows=4096,
         operations_per_row=d * d * width / 4,
@@ -118,6 +119,12 @@ def one_read(d: int, count: int, *, imputes: bool) -> Demand:
         parallel=False,
         accelerated=False,
     )
+
+
+def batch_thread_bytes(d: int) -> int:
+    """What each thread adds to `one_read`, when they share a batch."""
+    demand = covariance(d, d, "float64", imputes=False)
+    return demand.state + demand.working + demand.best_rows * demand.per_row
 
 
 def sketch(d: int, rank: int, precision: Precision, *, fills: bool = False) -> Demand:

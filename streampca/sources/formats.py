@@ -15,6 +15,7 @@ from typing import IO, Any
 
 from streampca.errors import DataError
 from streampca.location import Location
+from streampca.sources import array
 from streampca.sources.base import Request, Source
 
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
@@ -95,7 +96,7 @@ def open_object(data: Any, request: Request) -> Source:
         if module := _OBJECTS.get(kind.__module__.partition(".")[0]):
             return _reader(module).open_object(data, request)
     if hasattr(data, "__array__") or isinstance(data, list | tuple):
-        return _reader("array").open_object(data, request)
+        return array.open_object(data, request)
     if isinstance(data, Iterable):
         return _reader("batches").open_object(data, request)
     raise DataError(

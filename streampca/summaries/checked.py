@@ -50,17 +50,24 @@ class CheckedProducts:
 
     def offer(self, values: Array, weights: Array | None, wanted: Wanted, *, gaps: bool) -> bool:
         """Whether the block was taken."""
-        summary = self.summary
-        if (
-            wanted.float32_allowed
-            and not gaps
-            and np.can_cast(values.dtype, np.float32)
-            and summary.weight >= self.float32_from
-        ):
+        if not gaps and self.precision_for(values, wanted) == "float32":
             if self._add("float32", values, weights, wanted):
                 return True
-            self.float32_from = _RETRY_GROWTH * summary.weight
+            self.float32_from = _RETRY_GROWTH * self.summary.weight
         return self._add("float64", values, weights, wanted)
+
+    def offer_summary(self, later: CovarianceSummary, wanted: Wanted) -> bool:
+        """As `offer`, for complete rows whose products are formed already."""
+        block = BlockProduct(later.moments, later.scatter, np.zeros(1), later.rounding)
+        if taken := self._stays_resolved(wanted, self.summary.weight + later.weight, block):
+            self.summary.precision = later.precision
+            self.summary.merge(later)
+        return taken
+
+    def precision_for(self, values: Array, wanted: Wanted) -> Precision:
+        """The first to try."""
+        suits = wanted.float32_allowed and np.can_cast(values.dtype, np.float32)
+        return "float32" if suits and self.summary.weight >= self.float32_from else "float64"
 
     def decay(self, factor: float) -> None:
         self.summary.decay(factor)

@@ -26,6 +26,11 @@ SOLVER_EPSILONS = 8
 _DEFERRED_ROWS = 64
 
 
+def block_rows(d: int) -> int:
+    """Few enough to stay in the cache, yet enough to be worth a sweep over the d×d sum."""
+    return max(2 * arrays.CACHED_VALUES // d, 2048, min(4 * d, 8192))
+
+
 class BlockProduct(NamedTuple):
     """A block's scatter about a centre near its mean: its true scatter plus excess·excessᵀ."""
 

@@ -10,7 +10,6 @@ from __future__ import annotations
 import copy
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -22,9 +21,11 @@ from streampca.summaries.combine import PcaSummary, as_svd
 from streampca.summaries.covariance import CovarianceSummary
 from streampca.summaries.gap_factor import GapFactor, filled_factor
 from streampca.summaries.moments import ColumnSummary, Moments
+from streampca.summaries.side_by_side import WeightedRows, cut, summarise_on_threads, useful_threads
 from streampca.summaries.svd import Fixed, SvdSummary
 
-Rows = tuple[Array, Array | None]
+# With their summary, if several threads have made one.
+Prepared = tuple[WeightedRows, CovarianceSummary | None]
 # Sums of squares of such values stay finite over any number of rows.
 _LARGEST = 1e140
 
@@ -49,8 +50,13 @@ def check_values(values: Array, *, gaps: bool) -> None:
         raise OutOfRange
 
 
+def _is_moderate(moments: Moments) -> bool:
+    """Whether their rows would pass `check_values`."""
+    return bool((np.abs(moments.mean) + np.sqrt(moments.squares)).max() < _LARGEST)
+
+
 @dataclass(kw_only=True, eq=False)
-class OneReadSummary(Summary[Rows]):
+class OneReadSummary(Summary[Prepared]):
     n_features: int
     wanted: Wanted
     products: CheckedProducts | None = None
@@ -63,6 +69,7 @@ class OneReadSummary(Summary[Rows]):
     n_pending: int = 0
     # The decay that the committed parts are yet to undergo; each would cost a d×d sweep.
     fade: float = 1.0
+    threads: int = 1
 
     def after(self, earlier: PcaSummary, absent: Array) -> Self:
         """An empty summary's settings, with an exact summary's rows, which it takes over."""
@@ -130,23 +137,32 @@ class OneReadSummary(Summary[Rows]):
         for part in self._parts():
             part.settle()
 
-    def _prepare(self, values: Array, weights: Array | None) -> Rows:
-        check_values(values, gaps=self.imputes)
-        return values, weights
+    def _prepare(self, values: Array, weights: Array | None) -> Prepared:
+        rows, whole = (values, weights), None
+        if (threads := min(self.threads, useful_threads(*values.shape))) > 1:
+            precision = self._products_or_new().precision_for(values, self.wanted)
+            whole = summarise_on_threads(rows, threads, precision)
+        if whole is None or not _is_moderate(whole.moments):
+            check_values(values, gaps=self.imputes)
+        return rows, whole
 
-    def _commit(self, prepared: Rows) -> None:
-        values, weights = prepared
+    def _commit(self, prepared: Prepared) -> None:
+        rows, whole = prepared
         least = gathered_rows(self.n_features)
-        if len(values) < least:
-            self._gather(values, weights)
+        if len(rows[0]) < least:
+            self._gather(*rows)
             if self.n_pending >= least:
                 self._take(*self._pending_rows(), self.wanted)
                 self.n_pending = 0
             return
-        count = max(1, len(values) // max(least, CACHED_VALUES // self.n_features))
-        for start, stop in pairwise(len(values) * i // count for i in range(count + 1)):
-            shares = None if weights is None else weights[start:stop]
-            self._take(values[start:stop], shares, self.wanted)
+        self._catch_up()
+        if whole and (products := self._products_or_new()).offer_summary(whole, self.wanted):
+            self.products = products
+            return
+        for block in cut(
+            rows, max(1, len(rows[0]) // max(least, CACHED_VALUES // self.n_features))
+        ):
+            self._take(*block, self.wanted)
 
     def _merge(self, later: Self) -> None:
         raise TypeError("Rows that are read once come in one sequence. Combine the results.")
@@ -158,7 +174,7 @@ class OneReadSummary(Summary[Rows]):
     def _parts(self) -> list[CheckedProducts | SvdSummary | GapFactor]:
         return [part for part in (self.products, self.factor, self.gap_factor) if part is not None]
 
-    def _pending_rows(self) -> Rows:
+    def _pending_rows(self) -> WeightedRows:
         weights = self.pending_weights[: self.n_pending]
         return self.pending[: self.n_pending], None if (weights == 1).all() else weights
 
@@ -175,19 +191,25 @@ class OneReadSummary(Summary[Rows]):
         self.pending_weights[start:stop] = 1 if weights is None else weights
         self.n_pending = stop
 
-    def _take(self, values: Array, weights: Array | None, wanted: Wanted) -> None:
+    def _products_or_new(self) -> CheckedProducts:
+        return self.products or CheckedProducts(
+            CovarianceSummary.empty(self.n_features, "float64", imputes=self.imputes)
+        )
+
+    def _catch_up(self) -> None:
         if self.fade != 1:
             for part in self._parts():
                 part.decay(self.fade)
             self.fade = 1.0
+
+    def _take(self, values: Array, weights: Array | None, wanted: Wanted) -> None:
+        self._catch_up()
         if not len(values):
             return
         d = self.n_features
         gaps = self.imputes and values.dtype.kind == "f" and bool(np.isnan(values).any())
         if self.products is not None or len(values) > d:
-            products = self.products or CheckedProducts(
-                CovarianceSummary.empty(d, "float64", imputes=self.imputes)
-            )
+            products = self._products_or_new()
             if products.offer(values, weights, wanted, gaps=gaps):
                 self.products = products
                 return

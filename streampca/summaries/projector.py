@@ -24,6 +24,8 @@ _SPARSE_PANEL = 32
 # Sparse rows are multiplied before they are centred, which loses digits beyond this ratio of the
 # squared mean to the variance.
 _SPARSE_OFFSET = 100
+# Up to this ratio, it costs dense rows at most one bit.
+_DENSE_OFFSET = 3
 
 
 class Projected(NamedTuple):
@@ -38,8 +40,13 @@ class Projected(NamedTuple):
 
 
 def suits_sparse_rows(centre: Array, multipliers: Array, variances: Array) -> bool:
+    return _lies_within(_SPARSE_OFFSET, centre, multipliers, variances)
+
+
+def _lies_within(ratio: float, centre: Array, multipliers: Array, variances: Array) -> bool:
     offset = centre * multipliers
-    return bool(offset @ offset <= _SPARSE_OFFSET * (variances * multipliers) @ multipliers)
+    with np.errstate(over="ignore"):
+        return bool(offset @ offset <= ratio * (variances * multipliers) @ multipliers)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +56,8 @@ class Projector:
     # What rounding the centre to float32 lost, where that is enough to matter.
     remainder: Array | None
     multipliers: Array | None
+    # Whether rows may be multiplied as they are, and centred afterwards.
+    near_zero: bool
 
     @classmethod
     def onto(
@@ -67,22 +76,32 @@ class Projector:
             rounded,
             remainder.astype(dtype) if (remainder**2 > 1e-13 * variances).any() else None,
             multipliers.astype(dtype) if (multipliers != 1).any() else None,
+            (multipliers == 1).all()
+            and _lies_within(_DENSE_OFFSET, centre, multipliers, variances),
         )
 
     def project(self, values: Rows, workspace: Workspace) -> Projected:
         if is_sparse(values):
             return self._project_sparse(values)
         with np.errstate(all="ignore"):
-            rows = workspace.take(values.shape, self.centre.dtype, values)
-            subtract_row(values, workspace.beside(self.centre, rows), rows)
-            if self.remainder is not None:
-                subtract_row(rows, workspace.beside(self.remainder, rows), rows)
-            if self.multipliers is not None:
-                rows *= workspace.beside(self.multipliers, rows)
+            rows = self._centred(values, workspace)
             squares = sum_of_squares(rows)
         if not np.isfinite(squares):
             raise NonFinite
         return Projected(rows, rows @ workspace.beside(self.directions, rows).T, squares)
+
+    def coordinates(self, values: Array, workspace: Workspace) -> Array:
+        """Those of `project` alone, in fewer sweeps over dense rows."""
+        with np.errstate(all="ignore"):
+            if self.near_zero and values.dtype == self.centre.dtype:
+                found = values @ self.directions.T
+                subtract_row(found, self._centre_coordinates, found)
+            else:
+                found = self._centred(values, workspace) @ self.directions.T
+            # A value that is not finite spreads to all of its row's coordinates.
+            if not np.isfinite(sum_of_squares(found)):
+                raise NonFinite
+        return found
 
     def add_image(self, target: Rows, projected: Projected, weights: Array | None) -> None:
         """target += coordinatesᵀ·diag(weights)·rows, with the rows centred."""
@@ -96,6 +115,19 @@ class Projector:
             panel = slice(start, start + _SPARSE_PANEL)
             target[panel] += (rows.T @ np.ascontiguousarray(coordinates[:, panel])).T
         add_product(target, -coordinates.sum(axis=0, dtype=np.float64)[:, None], self._offset[None])
+
+    def _centred(self, values: Rows, workspace: Workspace) -> Rows:
+        rows = workspace.take(values.shape, self.centre.dtype, values)
+        subtract_row(values, workspace.beside(self.centre, rows), rows)
+        if self.remainder is not None:
+            subtract_row(rows, workspace.beside(self.remainder, rows), rows)
+        if self.multipliers is not None:
+            rows *= workspace.beside(self.multipliers, rows)
+        return rows
+
+    @cached_property
+    def _centre_coordinates(self) -> Array:
+        return self.directions @ self._offset
 
     @cached_property
     def _offset(self) -> Array:
@@ -116,5 +148,5 @@ class Projector:
         if not np.isfinite(squares):
             raise NonFinite
         coordinates = np.hstack([rows @ panel for panel in self._panels])
-        coordinates -= self.directions @ offset
+        coordinates -= self._centre_coordinates
         return Projected(rows, coordinates, max(squares, 0.0))

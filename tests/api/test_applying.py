@@ -48,3 +48,15 @@ def test_scores_from_several_threads_keep_their_order(rng):
     rows = planted(rng, 60_000, 20, 0.7 ** np.arange(20))
     scores = streampca.fit(rows, 3).transform(rows)
     np.testing.assert_allclose(scores, oracle(rows).scores[:, :3], atol=1e-9)
+
+
+@pytest.mark.parametrize("offset", [0, 1, 30, 1e4])
+@pytest.mark.parametrize("n", [50, 40_000])
+def test_float32_scores_lose_nothing_to_the_mean(rng, offset, n):
+    rows = (planted(rng, n, 20, 0.8 ** np.arange(20)) + offset).astype(np.float32)
+    model = streampca.fit(rows, 3)
+    expected = (rows - model.mean) @ model.components.T
+    np.testing.assert_allclose(model.transform(rows), expected, atol=3e-6)
+    rows[n - 3, 4] = np.nan
+    with pytest.raises(DataError, match=rf"row {n - 3}.* is missing"):
+        model.transform(rows)

@@ -92,6 +92,21 @@ def test_variances_are_the_oracles(rng, case, count):
         assert_allclose(model.noise_variance, dropped, rtol=1e-3, atol=1e-26 * truth.variances[0])
 
 
+@pytest.mark.parametrize("count", [3, "all"])
+@pytest.mark.parametrize("case", CASES)
+def test_batches_shared_among_threads(rng, monkeypatch, case, count):
+    monkeypatch.setattr("streampca.summaries.side_by_side._LEAST_SHARE_VALUES", 1000)
+    rows, weights = CASES[case](rng), rng.integers(0, 3, N)
+    recipe = recipe_for(rows, n_components=count)
+    summary = one_read_summary(recipe)
+    summary.threads = 3
+    for half in np.split(np.arange(N), 2):
+        with pytest.raises(NonFinite):
+            summary.add(np.vstack([rows[half], np.full(D, np.nan)]))
+        summary.add(rows[half], weights[half].astype(float))
+    assert_variances(model_of(recipe, summary), oracle(np.repeat(rows, weights, axis=0)))
+
+
 @pytest.mark.parametrize("options", [{"scale": True}, {"center": False}])
 @pytest.mark.parametrize("case", [case for case in CASES if case != "constant column"])
 def test_scaled_and_uncentred(rng, case, options):
