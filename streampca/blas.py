@@ -21,6 +21,11 @@ class _BlasLimit:
         self._limiters: list[Any] = []
         self._users = 0
 
+    @property
+    def allowed(self) -> int:
+        """Also how many cores a task may use for products that BLAS does not do."""
+        return min((library.num_threads for library in self._libraries.lib_controllers), default=1)
+
     @contextmanager
     def __call__(self, threads: int) -> Iterator[None]:
         with self._lock:

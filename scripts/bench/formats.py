@@ -40,12 +40,7 @@ _NPY = ("streampca.sources.npy",)
 _PARQUET = ("streampca.sources.parquet", "pandas")
 _CSV = ("streampca.sources.csv", "pandas")
 _NETCDF = ("streampca.sources.hdf5", "streampca.sources.netcdf", "xarray", "cftime", "dask.array")
-_H5AD = (
-    "streampca.sources.hdf5",
-    "streampca.sources.anndata",
-    "streampca.sources.sparse",
-    "anndata",
-)
+_H5AD = ("streampca.sources.hdf5", "streampca.sources.anndata", "streampca.sources.sparse")
 _list_parquet = partial(writers.parquet, one_list=True)
 
 # fmt: off

@@ -64,7 +64,7 @@ def scores_layout(
     width = product_dtype(model, stack.dtype).itemsize
     d, count, fills = model.n_features, model.n_components, options.missing == "mean"
     demand = demands.scores(stack.extent, d, count, width, fills=fills, beside=beside)
-    sparsely = demands.projecting_sparsely(demand, d, count, stack.extent.density)
+    sparsely = demands.projecting_sparsely(demand, d, count, stack.extent)
     layout = arrange(sparsely, stack.extent, capacity)
     if layout.sparse and layout.peak_bytes > capacity.budget:
         layout = arrange(demand, stack.extent, capacity)

@@ -101,12 +101,15 @@ class Stack:
         id_bytes = self.id_bytes * (self.id_dtype is not None)
         per_row += _ID_COPIES * id_bytes
         densities = [source.density for source in self.sources]
+        counted = self.receipts is not None or all(s.n_rows is not None for s in self.sources)
+        most_rows = max(longest.values(), default=0) if counted else SPARSE_BLOCK_ROWS
         return Extent(
             density=1.0 if None in densities else max(filter(None, densities), default=0.0),
             sparse_bytes=2
             * max((reader_bytes(i, SPARSE_BLOCK_ROWS) for i in hungriest), default=0),
+            sparse_rows=min(most_rows, SPARSE_BLOCK_ROWS),
             n_rows=sum(piece.rows for piece in self.pieces),
-            counted=self.receipts is not None or all(s.n_rows is not None for s in self.sources),
+            counted=counted,
             n_features=d,
             id_bytes=id_bytes,
             n_inputs=len(self.sources),

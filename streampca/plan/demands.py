@@ -13,7 +13,6 @@ from streampca.summaries.eigen import eigen_bytes
 from streampca.summaries.one_read import gathered_rows
 from streampca.summaries.polish import PROBES
 from streampca.summaries.svd import stack_rows
-from streampca.tasks.reading import SPARSE_BLOCK_ROWS
 
 # Moments and their temporaries, as float64 vectors of a row's length.
 _VECTORS = 20
@@ -68,16 +67,16 @@ def sparse_covariance(d: int, count: int, density: float, *, imputes: bool) -> D
     )
 
 
-def projecting_sparsely(demand: Demand, d: int, count: int, density: float) -> Demand:
+def projecting_sparsely(demand: Demand, d: int, count: int, extent: Extent) -> Demand:
     """A read that projects on `count` directions, given sparse blocks where that is quicker."""
-    if density > _SPARSE_PROJECTION:
+    if extent.density > _SPARSE_PROJECTION:
         return demand
     return replace(
         demand,
         shared=demand.shared + 8 * count * d,
-        working=demand.working + 3 * 8 * 32 * d + 16 * count * SPARSE_BLOCK_ROWS,
+        working=demand.working + 3 * 8 * 32 * d + 16 * count * extent.sparse_rows,
         good_rows=16,
-        operations_per_row=demand.operations_per_row * density / _SPARSE_PROJECTION,
+        operations_per_row=demand.operations_per_row * extent.density / _SPARSE_PROJECTION,
         sparse=True,
     )
 

@@ -35,9 +35,10 @@ class Extent:
     fits_float32: bool
     # What reading holds for a block of so many rows, before any arithmetic.
     reading_bytes: Callable[[int], int]
-    # The share of values that are stored, and the memory of a block kept so, if all are sparse.
+    # The share of values that are stored, and the bytes and rows of a block kept so.
     density: float = 1.0
     sparse_bytes: int = 0
+    sparse_rows: int = 0
     id_bytes: int = 0
 
 

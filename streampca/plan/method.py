@@ -189,7 +189,7 @@ class _Choice:
         count = fixed_count(self.options) or count_for(rank)
         for blocks in _KRYLOV_BLOCKS:
             reads = demands.polish(d, rank, count, self.precision, blocks, fills=fills)
-            reads = demands.projecting_sparsely(reads, d, rank + PROBES, self.extent.density)
+            reads = demands.projecting_sparsely(reads, d, rank + PROBES, self.extent)
             layout = arrange(reads, self.extent, self.capacity)
             quick = layout.workers >= method.layout.workers or blocks == _KRYLOV_BLOCKS[-1]
             if layout.peak_bytes <= self.capacity.budget and quick:

@@ -22,11 +22,13 @@ def plain_labels(values: NDArray[Any]) -> NDArray[Any]:
         return values.astype(values.dtype.newbyteorder("="), copy=False)
     if values.dtype.kind in "UT":
         return values.astype(TEXT)
-    items = values.ravel().astype(object) if values.dtype.kind == "S" else values.ravel()
-    return np.array([_text(item) for item in items], TEXT).reshape(values.shape)
+    items = values.ravel().tolist() if values.dtype.kind in "SO" else values.ravel()
+    return np.array(list(map(_text, items)), TEXT).reshape(values.shape)
 
 
 def _text(value: Any) -> str:
+    if type(value) is str:
+        return value
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     if isinstance(value, np.timedelta64):

@@ -18,6 +18,7 @@ _SMALL = 1200
 _THREADED = 500
 _EXTRA_DIRECTIONS = 16
 _BLOCKS_HELD = 6
+_USUAL_STEPS = 12
 
 
 def eigen_bytes(size: int, count: int) -> int:
@@ -33,13 +34,14 @@ def leading_eigenpairs(matrix: Array, count: int, tolerance: float = 1e-11) -> t
     No residual exceeds `tolerance` of its eigenvalue, rounding aside.
     """
     size = len(matrix)
-    if size <= _SMALL or count == 0:
-        # Woken threads go on spinning for a tenth of a second, which costs more than they save.
-        with blas_threads(1) if size <= _THREADED else nullcontext():
+    # Woken threads go on spinning for a tenth of a second, which costs more than they save.
+    with blas_threads(1) if size <= _THREADED else nullcontext():
+        steps = _affordable_steps(size, count)
+        if count and steps >= _USUAL_STEPS and (found := _iterate(matrix, count, tolerance, steps)):
+            return found
+        if size <= _SMALL or count == 0:
             values, vectors = np.linalg.eigh(matrix if count else matrix[:0, :0])
-        return values[::-1][:count], vectors.T[::-1][:count].reshape(count, size)
-    if count <= size // 16 and (found := _iterate(matrix, count, tolerance)):
-        return found
+            return values[::-1][:count], vectors.T[::-1][:count].reshape(count, size)
     from scipy.linalg import eigh
 
     subset = (size - count, size - 1) if count <= size // 4 else None
@@ -50,15 +52,24 @@ def leading_eigenpairs(matrix: Array, count: int, tolerance: float = 1e-11) -> t
     return values[::-1][:count], vectors.T[::-1][:count]
 
 
-def _iterate(matrix: Array, count: int, tolerance: float) -> tuple[Array, Array] | None:
+def _affordable_steps(size: int, count: int) -> int:
+    """How many steps take as long as a direct solver, by timings in units of an operation."""
+    width = count + _EXTRA_DIRECTIONS
+    step = 2 * size**2 * width + 120 * size * width**2 + 2700 * width**3 + 3e7
+    return int((9 if size <= _SMALL else 3) * size**3 / step)
+
+
+def _iterate(matrix: Array, count: int, tolerance: float, steps: int) -> tuple[Array, Array] | None:
     """Gives up where the spectrum is so flat that a direct solver will be quicker."""
     size, width = len(matrix), count + _EXTRA_DIRECTIONS
     start = np.random.default_rng(0).standard_normal((width, size))
     krylov = Krylov(orthonormalise(start, start[:0]), _BLOCKS_HELD * width)
-    for _ in range(size // width):
-        krylov.absorb(krylov.block @ matrix)
+    # Residuals are squared, which could overflow or underflow in the matrix's own units.
+    unit = float(matrix.diagonal().max()) or 1.0
+    for _ in range(steps):
+        krylov.absorb(krylov.block @ matrix / unit)
         residuals = np.linalg.norm(krylov.residuals[:, :count], axis=0)
         allowed = tolerance * krylov.values[:count] + 4 * EPSILON * krylov.values[0]
         if (residuals <= allowed).all() or not krylov.advance():
-            return krylov.values[:count], krylov.vectors(count)
+            return krylov.values[:count] * unit, krylov.vectors(count)
     return None

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from streampca.blas import blas_threads
 from streampca.summaries.arrays import (
     Rows,
     Workspace,
@@ -21,6 +24,9 @@ from streampca.summaries.panels import add_product
 
 # A sparse product runs at twice the speed while its dense side stays in the cache.
 _SPARSE_PANEL = 32
+# Each holds a panel's product, for which the plan has room.
+_MOST_PANEL_THREADS = 4
+_THREADED_ENTRIES = 2**16
 # Sparse rows are multiplied before they are centred, which loses digits beyond this ratio of the
 # squared mean to the variance.
 _SPARSE_OFFSET = 100
@@ -111,9 +117,11 @@ class Projector:
         if not is_sparse(rows):
             add_product(target, coordinates.T, rows)
             return
-        for start in range(0, len(target), _SPARSE_PANEL):
-            panel = slice(start, start + _SPARSE_PANEL)
+
+        def add_panel(panel: slice, _: Array) -> None:
             target[panel] += (rows.T @ np.ascontiguousarray(coordinates[:, panel])).T
+
+        self._for_each_panel(add_panel, rows)
         add_product(target, -coordinates.sum(axis=0, dtype=np.float64)[:, None], self._offset[None])
 
     def _centred(self, values: Rows, workspace: Workspace) -> Rows:
@@ -134,12 +142,26 @@ class Projector:
         return self.centre if self.multipliers is None else self.centre * self.multipliers
 
     @cached_property
-    def _panels(self) -> list[Array]:
+    def _panels(self) -> list[tuple[slice, Array]]:
         starts = range(0, len(self.directions), _SPARSE_PANEL)
-        return [np.ascontiguousarray(self.directions[i : i + _SPARSE_PANEL].T) for i in starts]
+        panels = (slice(start, start + _SPARSE_PANEL) for start in starts)
+        return [(panel, np.ascontiguousarray(self.directions[panel].T)) for panel in panels]
+
+    def _for_each_panel(self, work: Callable[[slice, Array], None], rows: Rows) -> None:
+        """scipy multiplies on one core, and the budget may have allowed fewer tasks than cores."""
+        threads = min(blas_threads.allowed, len(self._panels), _MOST_PANEL_THREADS)
+        if threads == 1 or rows.nnz < _THREADED_ENTRIES:
+            for panel in self._panels:
+                work(*panel)
+            return
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(work, *zip(*self._panels, strict=True)))
 
     def _project_sparse(self, values: Rows) -> Projected:
-        rows, offset = values.astype(self.centre.dtype), self._offset
+        rows, offset = (
+            values.astype(self.centre.dtype, copy=self.multipliers is not None),
+            self._offset,
+        )
         with np.errstate(all="ignore"):
             if self.multipliers is not None:
                 rows.data *= self.multipliers[rows.indices]
@@ -147,6 +169,11 @@ class Projector:
             squares -= 2 * float((rows @ offset).sum(dtype=np.float64))
         if not np.isfinite(squares):
             raise NonFinite
-        coordinates = np.hstack([rows @ panel for panel in self._panels])
+        coordinates = np.empty((rows.shape[0], len(self.directions)), self.centre.dtype)
+
+        def multiply(panel: slice, columns: Array) -> None:
+            coordinates[:, panel] = rows @ columns
+
+        self._for_each_panel(multiply, rows)
         coordinates -= self._centre_coordinates
         return Projected(rows, coordinates, max(squares, 0.0))
