@@ -8,8 +8,9 @@ import re
 import stat
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -207,7 +208,7 @@ class Location:
         if path := self.path:
             statuses = [path.stat()]
             if stat.S_ISDIR(statuses[0].st_mode):
-                statuses = [file.stat() for file in sorted(path.rglob("*"))]
+                statuses = list(_statuses_under(self.address))
             versions = [f"{s.st_size} {s.st_mtime_ns} {s.st_ctime_ns}" for s in statuses]
         elif self.version is not None:
             versions = [self.version]
@@ -217,6 +218,16 @@ class Location:
             versions = [_version(found[name]) for name in sorted(found)]
         digest.update(";".join(versions).encode())
         return digest.hexdigest()
+
+
+def _statuses_under(folder: str) -> Iterator[os.stat_result]:
+    """pathlib would take five times as long over a zarr store's chunks."""
+    with os.scandir(folder) as entries:
+        ordered = sorted(entries, key=attrgetter("name"))
+    for entry in ordered:
+        yield entry.stat()
+        if entry.is_dir(follow_symlinks=False):
+            yield from _statuses_under(entry.path)
 
 
 def _version(details: Mapping[str, Any]) -> str:

@@ -50,7 +50,11 @@ SUITES = {
         Case("narrow", NARROW, 8, _EVERY),
         Case("fashion", FASHION, 50, (*OURS, *EXACT, "incremental", "limit")),
     ],
-    "memory": [_memory("memory-1x", 200_000), _memory("memory-10x", 2_000_000)],
+    "memory": [
+        *(_memory(f"memory-{times}x", 200_000 * times) for times in (1, 10, 30)),
+        *(Case(f"files-{times}x", Data(10_000 * times, 256, "small-files"), 32, ("streampca",))
+          for times in (1, 10)),
+    ],
     "startup": [
         Case("help", Data(1000, 20), 5, ("cli-help",)),
         *(Case(f"small-{format}", Data(1000, 20, format), 5, ("cli-fit", "sklearn"),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 from typing import Any
 
 import click
@@ -25,6 +27,8 @@ _output = click.option("-o", "--output", metavar="OUT", help="Where to write: a 
 @click.version_option(package_name="streampca")
 def main() -> None:
     """PCA for data larger than memory."""
+    # Python's last collections would take a tenth of a small job's time.
+    atexit.register(gc.freeze)
 
 
 def _with_output(name: str, given: dict[str, Any]) -> dict[str, Any]:

@@ -19,6 +19,7 @@ _TASK_OPERATIONS = 2e11
 _OPERATIONS_PER_VALUE_READ = 400
 # Each block costs a device some round trips, whatever its size.
 _DEVICE_BLOCK_VALUES = 2**23
+_LARGE_BLOCK_VALUES, _LEAST_BLOCKS = 2**21, 4
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,11 @@ def arrange(demand: Demand, extent: Extent, capacity: Capacity) -> Layout:
     if demand.accelerated and capacity.device is not None:
         rows = max(demand.best_rows, _DEVICE_BLOCK_VALUES // extent.n_features)
         demand = replace(demand, best_rows=rows, sparse=False)
+    elif extent.counted:
+        # Fresh memory is slow, so a large block must be used several times to pay.
+        share = extent.n_rows // (_LEAST_BLOCKS * capacity.cores)
+        rows = max(share, demand.good_rows, _LARGE_BLOCK_VALUES // extent.n_features)
+        demand = replace(demand, best_rows=min(demand.best_rows, rows))
     if demand.kept and capacity.spare_states:
         # Between processes, every merge would send the rows.
         demand = replace(demand, parallel=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -146,6 +147,9 @@ def row_parts(n_rows: int, row_bytes: int, chunk_rows: int = 1) -> list[Part]:
     while size >= 2 * least and n_rows * row_bytes < _LEAST_PARTS * size:
         size //= 2
     step = max(1, size // max(1, row_bytes * chunk_rows)) * chunk_rows
+    if 1 < (count := math.ceil(n_rows / step)) < _LEAST_PARTS:
+        # Among so few, a short last one would leave a core idle.
+        step = math.ceil(n_rows / count / chunk_rows) * chunk_rows
     return [
         Part(start, min(start + step, n_rows), min(step, n_rows - start))
         for start in range(0, n_rows, step)

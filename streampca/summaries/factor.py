@@ -93,8 +93,8 @@ class Factor:
             return None
         values, axes = leading_eigenpairs(gram, count, tolerance=1e-7)
         del gram
-        rounding = _ROUGH_ROUNDING * float(along(axes, squares).max())
-        resolved = 2 * rounding < ROUNDING_TOLERANCE * values[-1]
+        rounding = _ROUGH_ROUNDING * along(axes, squares)
+        resolved = (2 * rounding < ROUNDING_TOLERANCE * values).all()
         if not resolved or total - values.sum() < 100 * _ROUGH_ROUNDING * total:
             return None
         vectors = self._mixed(axes)

@@ -70,6 +70,8 @@ def test_a_float16_memory_map_is_not_kept_resident(tmp_path):
         ((2000, 15_000), "f4", "-k 20 --memory 250MB --scores-dtype int8"),
         ((150, 200_000), "f4", "-k 5 --memory 450MB"),
         ((400_000, 64), "f4", "-k 8 --workers 64 --memory 220MB"),
+        ((100_000, 600), "f4", "-k 8 --workers 64 --memory 900MB"),
+        ((700, 40_000), "f4", "-k 5 --scale --workers 64 --memory 700MB"),
     ],
 )
 def test_the_peak_is_within_the_plan(tmp_path, shape, dtype, options):
