@@ -1,5 +1,7 @@
 """The errors that users see. Each message names the place, the cause and the remedy."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
 
@@ -41,6 +43,17 @@ class ClusterError(StreamPCAError):
 
 class MissingExtraError(StreamPCAError, ImportError):
     """An optional library is not installed."""
+
+
+@contextmanager
+def as_data_error(message: Callable[[Exception], str]) -> Iterator[None]:
+    """For a read through libraries, as each codec and file system has errors of its own."""
+    try:
+        yield
+    except (StreamPCAError, MemoryError):
+        raise
+    except Exception as error:
+        raise DataError(message(error)) from None
 
 
 def require(module: str, extra: str, purpose: str) -> ModuleType:

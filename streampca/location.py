@@ -7,7 +7,6 @@ import os
 import re
 import stat
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
@@ -17,6 +16,7 @@ from typing import IO, Any, TypeVar
 import xxhash
 
 from streampca.errors import DataError, StreamPCAError, require
+from streampca.retrying import retried
 
 T = TypeVar("T")
 
@@ -26,8 +26,6 @@ _QUERY = re.compile(r"(://[^\s?]*)\?[^\s'\"]*=[^\s'\"]*")
 _SECRETS = re.compile(r"(?<=://)([^\s]*)@|\?([^\s]*=[^\s]*)")
 # What file systems call the facts that change when a file is written again.
 _VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "last_modified", "Last-Modified", "created")
-_RETRY_PAUSES = (0.1, 0.5, 2.0)
-_LASTING = (FileNotFoundError, PermissionError, IsADirectoryError, ValueError, NotImplementedError)
 # One request brings a remote file's signature and header, and all of a small file.
 _HEAD_BYTES = 2**18
 _last_head = threading.local()
@@ -36,27 +34,6 @@ _last_head = threading.local()
 def redact(text: str) -> str:
     """Text without the user names, passwords and signed queries of the URLs in it."""
     return _QUERY.sub(r"\1", _USER_INFO.sub("", text))
-
-
-def retry_pause(error: Exception, attempt: int) -> float | None:
-    """How long to wait after a failed request, counting from 0; None to give up."""
-    is_hopeless = isinstance(error, _LASTING) or attempt >= len(_RETRY_PAUSES)
-    return None if is_hopeless else _RETRY_PAUSES[attempt]
-
-
-def retried(request: Callable[[], T]) -> T:
-    """The request's answer, after as many tries as `retry_pause` allows, or its last error."""
-    attempt = 0
-    while True:
-        try:
-            return request()
-        except StreamPCAError:
-            raise
-        except Exception as error:
-            if (pause := retry_pause(error, attempt)) is None:
-                raise
-        time.sleep(pause)
-        attempt += 1
 
 
 @dataclass(frozen=True, repr=False, slots=True)

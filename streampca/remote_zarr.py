@@ -8,7 +8,8 @@ from typing import Any
 
 from zarr.storage import FsspecStore
 
-from streampca.location import Location, retry_pause
+from streampca.location import Location
+from streampca.retrying import retry_pause
 
 _ZARR_REQUESTS = ("_cat_file", "_pipe_file", "_rm", "_exists", "_info", "_ls", "_find")
 

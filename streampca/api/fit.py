@@ -54,10 +54,7 @@ def fit(
         raise UsageError("--diagnostics are stored with the scores. Leave out --no-scores.")
     with Job(call, call.options()) as job:
         stack = open_stack(call.source, job.options, scratch=job.temporary_folder)
-        job.place(stack)
-        job.check_output(stack.locations)
-        for note in stack.notes:
-            job.monitor.note(note)
+        job.take_up(stack)
         extent = stack.extent
         if job.options.weights is None and extent.counted and extent.n_rows > 1:
             check_count(fixed_count(job.options), extent.n_rows, extent.n_features)

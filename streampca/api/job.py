@@ -16,12 +16,7 @@ from streampca.api.identity import digest_of
 from streampca.api.placement import least_cluster_tasks, scheduler_for
 from streampca.api.stack import Stack
 from streampca.devices import device_for
-from streampca.errors import (
-    BudgetError,
-    InputChangedError,
-    OutputError,
-    UsageError,
-)
+from streampca.errors import BudgetError, InputChangedError, OutputError, UsageError
 from streampca.location import Location
 from streampca.options import Options
 from streampca.parsing import format_size
@@ -32,6 +27,7 @@ from streampca.sources.wrapped import Spooled
 from streampca.store.checkpoints import Checkpoints
 from streampca.store.destination import Destination
 from streampca.store.outputs import open_destination
+from streampca.store.read import Store
 from streampca.store.samples import Fragment, SampleWriter
 from streampca.store.schema import SUMMARY_TYPES
 from streampca.summaries.moments import ColumnSummary
@@ -118,6 +114,13 @@ class Job:
         """Decide between threads and a cluster, before anything is planned."""
         scheduler = scheduler_for(stack, self.options, self.monitor)
         self.options, self._inputs = replace(self.options, scheduler=scheduler), stack.locations
+
+    def take_up(self, stack: Stack, model_store: Store | None = None) -> None:
+        """`place` the inputs, keep the output away from them and the model, and show notes."""
+        self.place(stack)
+        self.check_output([*stack.locations, *([model_store.location] if model_store else [])])
+        for note in stack.notes:
+            self.monitor.note(note)
 
     def reserve(self, size: int) -> None:
         """Set memory aside for the caller, before anything is planned."""

@@ -53,8 +53,7 @@ def reconstruct(
         return layout
 
     with Job(call, call.options(model.settings)) as job:
-        job.place(stack)
-        job.check_output(stack.locations)
+        job.take_up(stack)
         layout = job.within_budget(lay_out)
         disk = (source.n_rows * d * dtype.itemsize, 0)
         plan = replace(plan_frozen(job, stack, model, layout, disk, dtype.name), n_features=d)

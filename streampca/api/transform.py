@@ -50,10 +50,7 @@ def transform(
         else:
             scratch = job.temporary_folder
             stack = open_stack(call.source, settings, scratch=scratch, model=frozen, frozen=True)
-        job.place(stack)
-        job.check_output([*stack.locations, *([fitted.store.location] if fitted.store else [])])
-        for note in stack.notes:
-            job.monitor.note(note)
+        job.take_up(stack, fitted.store)
         layout = job.within_budget(partial(scores_layout, stack, frozen, settings))
         disk = scores_bytes(settings, stack, frozen.n_components)
         plan = plan_frozen(

@@ -67,10 +67,7 @@ def update(
 
     with Job(call, settings) as job:
         stack = open_stack(call.source, settings, scratch=job.temporary_folder, model=old)
-        job.place(stack)
-        job.check_output([*stack.locations, *([old.store.location] if old.store else [])])
-        for note in stack.notes:
-            job.monitor.note(note)
+        job.take_up(stack, old.store)
         counted = old.counted_inputs()
         # The old summary and ledger are added to in copies, so that another attempt can be made.
         job.reserve(2 * (_matrix(earlier).nbytes + counted.fingerprints.nbytes))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.errors import DataError, StreamPCAError
+from streampca.errors import DataError, as_data_error
 from streampca.location import redact
 from streampca.sources.base import Block, Source
 from streampca.sources.columns import Choice
@@ -146,15 +146,9 @@ def _cut(arrays: Iterable[Any], start: int, stop: int) -> Block:
     return Block(*(None if array is None else array[start:stop] for array in arrays))
 
 
-@contextmanager
-def reading(name: str, kind: str) -> Iterator[None]:
-    """Report what the file system, the codec or the format's library raises as a DataError."""
-    try:
-        yield
-    except (StreamPCAError, MemoryError):
-        raise
-    except Exception as error:  # Each file system and codec has exceptions of its own.
+def reading(name: str, kind: str) -> AbstractContextManager[None]:
+    def message(error: Exception) -> str:
         reason = redact(" ".join(str(error).split())).rstrip(".")[:300]
-        raise DataError(
-            f"Cannot read {name} as {kind}: {reason}. Check that the file is whole and readable."
-        ) from None
+        return f"Cannot read {name} as {kind}: {reason}. Check that the file is whole and readable."
+
+    return as_data_error(message)

@@ -6,7 +6,7 @@ import math
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from typing import Any
@@ -18,11 +18,11 @@ from zarr.core.buffer.cpu import NDBuffer
 from zarr.errors import ZarrUserWarning
 from zarr.storage import FsspecStore, LocalStore
 
-from streampca.errors import DataError, StreamPCAError
+from streampca.errors import DataError, as_data_error
 from streampca.location import Location
 from streampca.remote_zarr import zarr_store
 from streampca.sources.base import PART_BYTES
-from streampca.sources.boxes import Fill, box_slices
+from streampca.sources.boxes import Fill, box_slices, chunk_grid
 from streampca.sources.dense import Storage
 from streampca.sources.formats import ZARR_MARKERS
 from streampca.sources.ranges import transfer_bytes
@@ -30,30 +30,21 @@ from streampca.sources.ranges import transfer_bytes
 _LIBRARY_BYTES = 2**24
 _BYTES_PER_CHUNK_TASK = 2**13
 _BYTES_PER_INDEX_ENTRY = 64
+_TENSORSTORE_DETAILS = re.compile(r" \[(source locations|tensorstore_spec|os_error).*", re.S)
 
 # Reading a codec that the specification lacks is nothing that the reader of a store can change.
 warnings.filterwarnings("ignore", "Numcodecs codecs are not in the Zarr", ZarrUserWarning)
 
 
-@contextmanager
-def translated(location: Location) -> Iterator[None]:
-    """Turn the errors of zarr, its codecs and its stores into one that names the input."""
-    try:
-        yield
-    except (StreamPCAError, MemoryError):
-        raise
-    except Exception as error:  # Each codec and file system has errors of its own.
-        # tensorstore appends its source locations and the whole specification in brackets.
-        reason = re.sub(
-            r" \[(source locations|tensorstore_spec|os_error).*",
-            "",
-            location.explain(error),
-            flags=re.S,
-        )
+def translated(location: Location) -> AbstractContextManager[None]:
+    def message(error: Exception) -> str:
+        reason = _TENSORSTORE_DETAILS.sub("", location.explain(error))
         remedy = "It is damaged, incomplete or not a zarr store; copy or write it again."
         if location.is_remote and not isinstance(error, ValueError | RuntimeError):
             remedy = "Check the address, the credentials and the connection."
-        raise DataError(f"Cannot read {location.name}: {reason}. {remedy}") from None
+        return f"Cannot read {location.name}: {reason}. {remedy}"
+
+    return as_data_error(message)
 
 
 @contextmanager
@@ -128,7 +119,7 @@ class ZarrStorage(Storage):
             yield partial(self._fill, array)
 
     def working_bytes(self, box: tuple[int, ...]) -> int:
-        count = math.prod(-(-size // chunk) for size, chunk in zip(box, self.chunks, strict=True))
+        count = math.prod(chunk_grid(box, self.chunks))
         chunk_bytes = math.prod(self.chunks) * self.dtype.itemsize
         # All of a box's chunks may be in flight together: stored, decompressed and transposed,
         # on threads whose allocators keep what they free.

@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import math
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from zarr.buffer.cpu import Buffer
 from zarr.core.sync import sync
 from zarr.storage import LocalStore, StorePath, WrapperStore
 
-from streampca.errors import DataError, StreamPCAError
+from streampca.errors import as_data_error
 from streampca.location import Location
 from streampca.remote_zarr import zarr_store
 from streampca.store import documents
@@ -64,17 +64,13 @@ def backend(location: Location, *, read_only: bool = False) -> Any:
     return _NoChunkMissing(store) if read_only else store
 
 
-@contextmanager
-def reading(location: Location) -> Iterator[None]:
-    try:
-        yield
-    except (StreamPCAError, MemoryError):
-        raise
-    except Exception as error:  # Each codec and file system has errors of its own.
-        raise DataError(
+def reading(location: Location) -> AbstractContextManager[None]:
+    return as_data_error(
+        lambda error: (
             f"The store {location.name} is damaged or unreadable: {location.explain(error)}. "
             "Restore it from a copy, or make it again with --overwrite."
-        ) from None
+        )
+    )
 
 
 def value_bytes(dtype: np.dtype[Any], text_bytes: int = TEXT_BYTES) -> int:

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from streampca.errors import OutputError
-from streampca.location import Location, retried
+from streampca.location import Location
+from streampca.retrying import retried
 
 T = TypeVar("T")
 _REQUESTS_AT_ONCE = 16

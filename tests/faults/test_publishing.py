@@ -9,7 +9,6 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 import streampca
-from streampca import location
 from streampca.errors import OutputError
 from streampca.store import lease
 from tests.faults.jobs import content, files_of
@@ -55,7 +54,7 @@ def _watched(monkeypatch):
     Watched.store.clear()
     Watched.before = lambda kind, key: None
     monkeypatch.setattr(lease, "_SECONDS_BETWEEN_BEATS", 0.01)
-    monkeypatch.setattr(location, "_RETRY_PAUSES", (0, 0, 0))
+    monkeypatch.setattr("streampca.retrying._RETRY_PAUSES", (0, 0, 0))
 
 
 @pytest.fixture

@@ -8,7 +8,6 @@ import pytest
 import zarr
 
 import streampca
-from streampca import location
 from streampca.errors import DataError, OutputError
 from tests.faults.child import AtCall, InStage
 from tests.faults.jobs import content, files_of
@@ -71,7 +70,7 @@ def test_a_stalled_job_loses_the_output_and_cannot_harm_it(bucket, jobs, expecte
     "url", ["s3://key:hunter2@nowhere/out.zarr", "s3://nowhere/out.zarr?token=hunter2"]
 )
 def test_credentials_in_an_output_reach_no_error(s3, rng, url, monkeypatch):
-    monkeypatch.setattr(location, "_RETRY_PAUSES", ())
+    monkeypatch.setattr("streampca.retrying._RETRY_PAUSES", ())
     with pytest.raises(streampca.StreamPCAError, match="nowhere/out") as caught:
         streampca.fit(rng.standard_normal((9, 3)), 1, url)
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))

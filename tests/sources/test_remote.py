@@ -41,7 +41,7 @@ def write(directory, layout):
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr("streampca.location._RETRY_PAUSES", (0, 0, 0))
+    monkeypatch.setattr("streampca.retrying._RETRY_PAUSES", (0, 0, 0))
 
 
 @pytest.fixture
