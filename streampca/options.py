@@ -12,6 +12,7 @@ from typing import Any
 from streampca import parsing as parse
 from streampca.errors import UsageError
 
+_FAMILIAR = {"k": "n_components", "sample_weight": "weights", "n_jobs": "workers"}
 SCORE_DTYPES = ("float64", "float32", "float16", "int16", "int8")
 
 
@@ -202,6 +203,6 @@ def _unknown(name: str, command: str, known: Iterable[str]) -> str:
         return f"{name} is not an option of {command}. Remove it."
     if name.startswith("no_") and name[3:] in known:
         return f"There is no option {name!r}. Set {name[3:]} to false."
-    close = get_close_matches("n_components" if name == "k" else name.lower(), [*known, *_PLACES])
+    close = get_close_matches(_FAMILIAR.get(name, name.lower()), [*known, *_PLACES])
     remedy = f"Did you mean {close[0]!r}?" if close else f"See streampca {command} --help."
     return f"There is no option {name!r}. {remedy}"

@@ -37,6 +37,10 @@ def flatten(value: Any) -> tuple[Any, Arrays]:
     return outline(value, ""), arrays
 
 
+def array_bytes(value: Any) -> int:
+    return sum(array.nbytes for array in flatten(value)[1].values())
+
+
 def rebuild(outline: Any, load: Callable[[str], NDArray[Any]], types: Iterable[type]) -> Any:
     """The inverse of `flatten`. Only the given types can be made."""
     by_name = {kind.__name__: kind for kind in types}

@@ -32,7 +32,7 @@ from streampca.plan import demands
 from streampca.plan.layout import Layout, arrange
 from streampca.plan.method import Method, Needs
 from streampca.runners.base import Capacity
-from streampca.state import flatten
+from streampca.state import array_bytes
 from streampca.store.ledger import Ledger
 from streampca.store.read import Store
 
@@ -98,7 +98,7 @@ def conclude(
     else:
         outcome.writer.summary(finisher.summary, finisher.absent, counted)
         if job.options.scores:
-            beside = sum(array.nbytes for array in flatten(finisher.summary)[1].values())
+            beside = array_bytes(finisher.summary)
             beside += demands.model_bytes(model.n_features, model.n_components)
             stack, facts = write_scores(outcome, stack, model, learned.spilled, beside)
             run |= facts

@@ -222,5 +222,6 @@ def load(store: str | os.PathLike[str] | FittedModel) -> FittedModel:
     if isinstance(store, FittedModel):
         return store
     if not isinstance(store, str | os.PathLike):
-        raise DataError(f"A {type(store).__name__} is no model. Give a store's path or a model.")
+        remedy = "its model_" if hasattr(store, "partial_fit") else "a store's path or a model"
+        raise DataError(f"A {type(store).__name__} is no model. Give {remedy}.")
     return FittedModel.from_store(Store(Location.of(store)))

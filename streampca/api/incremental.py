@@ -66,12 +66,12 @@ class Incremental:
     def after(cls, model: FittedModel, options: Options) -> Incremental:
         """Goes on from a model, which is left as it is."""
         earlier, absent = model.summary()
-        truncates = isinstance(earlier, SvdSummary) and earlier.rank < len(absent)
+        truncates = isinstance(earlier, SvdSummary) and earlier.may_truncate
         recipe = _changed(Recipe.of(model, model.settings), options, truncates=truncates)
         earlier.half_life = options.half_life
         summary: Any = earlier
         if not truncates:
-            summary = one_read_summary(recipe).after(earlier, absent)
+            summary = one_read_summary(recipe).after(earlier)
             absent = absent & (not summary.imputes)
         return cls(recipe, summary, absent, model.counted_inputs(), earlier.n_rows)
 

@@ -12,12 +12,12 @@ from streampca.location import Location
 from streampca.store.read import Store, root_attribute
 
 
-def info(path: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
-    """The facts of a store, or of an input and what `fit` would take from it."""
+def info(path: Any, **options: Any) -> dict[str, Any]:
+    """The facts of a store or a model, or of an input and what `fit` would take from it."""
     call = Call.of("info", path, None, options)
-    location = Location.of(path)
-    if "dataset" not in call.given and location.is_directory() and root_attribute(location):
-        store = Store(location)
+    if isinstance(path, FittedModel) and path.store is None:
+        return {"kind": "model", **path.facts()}
+    if store := path.store if isinstance(path, FittedModel) else _store_at(path, call):
         store.check_whole()
         scores = store.samples("scores")
         return {
@@ -44,3 +44,10 @@ def info(path: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
         "layout": first.describe(),
         "notes": list(stack.notes),
     }
+
+
+def _store_at(path: Any, call: Call) -> Store | None:
+    if "dataset" in call.given or not isinstance(path, str | os.PathLike):
+        return None
+    location = Location.of(path)
+    return Store(location) if location.is_directory() and root_attribute(location) else None

@@ -23,6 +23,7 @@ from streampca.plan.method import Method, Needs, choose_method, count_for
 from streampca.summaries.base import PRECISIONS, Array, OutOfRange
 from streampca.summaries.checked import Wanted
 from streampca.summaries.covariance import CovarianceSummary
+from streampca.summaries.gap_factor import GapFactor
 from streampca.summaries.moments import ColumnSummary, Moments
 from streampca.summaries.one_read import OneReadSummary
 from streampca.summaries.spectrum import Spectrum
@@ -53,9 +54,7 @@ def plan_method(job: Job, stack: Stack, needs: Needs) -> Method:
 
 def needs_columns_first(recipe: Recipe, method: Method) -> bool:
     options = recipe.options
-    return method.name == "svd" and (
-        options.missing == "mean" or (method.truncates and options.scale) or method.iterates
-    )
+    return method.truncates and (options.missing == "mean" or options.scale or method.iterates)
 
 
 def finer(needs: Needs, method: Method) -> Needs:
@@ -158,25 +157,28 @@ def fixed_from(columns: Tally | None, recipe: Recipe, method: Method) -> Fixed:
 def read_summary(job: Job, stack: Stack, method: Method, fixed: Fixed) -> Tally | None:
     """None if the values are beyond the range of float32."""
     d, options, extent = stack.features.count, job.options, stack.extent
+    imputes = options.missing == "mean"
+    expected = demands.kept_rows(extent.n_rows if extent.counted else int(1.25 * extent.n_rows))
     new_summary: Any
     if method.rank is None:
-        new_summary = partial(CovarianceSummary.empty, imputes=options.missing == "mean")
+        new_summary = partial(CovarianceSummary.empty, d, method.precision, imputes=imputes)
+    elif imputes and not method.truncates:
+        new_summary = partial(GapFactor.empty, d, expected_rows=expected)
     else:
-        expected = extent.n_rows if extent.counted else int(1.25 * extent.n_rows)
         new_summary = partial(
-            SvdSummary.empty,
-            rank=method.rank,
-            fixed=fixed,
-            expected_rows=demands.kept_rows(expected),
+            SvdSummary.empty, d, method.precision, method.rank, fixed=fixed, expected_rows=expected
         )
-    new_summary = partial(new_summary, d, method.precision, half_life=options.half_life)
+    new_summary = partial(new_summary, half_life=options.half_life)
     identity = [method.precision, method.rank, extent.n_inputs]
     try:
-        return _tally(job, "Components", identity, new_summary, stack, method.layout)
+        tally = _tally(job, "Components", identity, new_summary, stack, method.layout)
     except _TooLarge:
         if method.precision != "float32":
             raise
         return None
+    if isinstance(tally.summary, GapFactor):
+        tally.summary = tally.summary.filled()
+    return tally
 
 
 def absent_of(tally: Tally, recipe: Recipe) -> Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -31,14 +31,14 @@ _INHERENT = ("normalize_total", "log1p", "half_life")
 _SETTLEABLE = ("scale", "center", "whiten")
 
 
-def merge(models: Any, *more: Any, output: Output = None, **options: Any) -> Any:
+def merge(models: Any, output: Output = None, **options: Any) -> Any:
     """One model from several: stores, globs of them, or models in memory. It has no scores.
 
     With forgetting, give them in the order of their rows. Returns a FittedModel, or with
     `dry_run=True` the Plan.
     """
     call = Call.of("merge", None, output, options)
-    members = list(_members([*(models if isinstance(models, list | tuple) else [models]), *more]))
+    members = list(_members(models if isinstance(models, list | tuple) else [models]))
     if not members:
         raise UsageError("No model was given. Name the stores to merge.")
     first = _opened(members[0])
@@ -86,7 +86,7 @@ def merge(models: Any, *more: Any, output: Output = None, **options: Any) -> Any
         return FittedModel(**model.parts(), run=run, store=outcome.publish(model, run))
 
 
-def _members(given: list[Any]) -> Iterator[Store | FittedModel]:
+def _members(given: Iterable[Any]) -> Iterator[Store | FittedModel]:
     """Stores are only opened here, so that their arrays are in memory one at a time."""
     for item in given:
         if isinstance(item, str | os.PathLike):
@@ -122,3 +122,12 @@ def _check_summaries(earlier: PcaSummary, later: PcaSummary, our_name: str, name
             f"{name} and {our_name} were scaled differently before they were truncated, which "
             "cannot be undone. Fit the rows together, or each with --method covariance."
         )
+    for ours, theirs in ((earlier, later), (later, earlier)):
+        if isinstance(ours, SvdSummary) and ours.may_truncate and theirs.imputes:
+            fill = theirs.fixed.fill if isinstance(theirs, SvdSummary) else None
+            if fill is None or not np.array_equal(fill, ours.fixed.fill):  # type: ignore[arg-type]
+                raise DataError(
+                    f"{name} and {our_name} have their gaps filled with different means, which "
+                    "cannot be undone in a truncated fit. Fit the rows together, or each with "
+                    "enough --memory and --method covariance."
+                )

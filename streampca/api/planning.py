@@ -32,6 +32,8 @@ def plan_fit(job: Job, stack: Stack, method: Method, *, columns_first: bool = Fa
     summary = 8 * d * d * (4 if options.missing == "mean" else 1)
     if method.rank is not None:
         summary = working_dtype(method.precision).itemsize * min(method.rank, extent.n_rows) * d
+        if options.missing == "mean" and not method.truncates:
+            summary += 16 * min(2 * d, extent.n_rows) * d
 
     def disk(count: int) -> tuple[int, int]:
         spilled = (method.rank or 0) + PROBES if polishes else 0
@@ -108,6 +110,8 @@ def plan_merge(
     n_rows = sum(m.root["n_samples"] if isinstance(m, Store) else m.n_samples for m in members)
     if isinstance(summary, CovarianceSummary):
         demand = demands.covariance(d, count, "float64", imputes=summary.gaps is not None)
+    elif summary.unfilled is not None:
+        demand = demands.all_rows_with_gaps(n_rows, d, min(count, n_rows))
     elif summary.truncated:
         demand = demands.sketch(d, summary.rank, summary.precision)
     else:

@@ -26,6 +26,7 @@ from streampca.model.finish import Finisher, Recipe
 from streampca.model.model import Model
 from streampca.options import in_groups
 from streampca.plan.method import Method, Needs
+from streampca.state import array_bytes
 from streampca.store.ledger import Ledger
 from streampca.summaries.base import Array, Precision
 from streampca.summaries.combine import PcaSummary, combine
@@ -47,7 +48,7 @@ def update(
     call = Call.of("update", source, output, options)
     old = load(model)
     earlier, absent = old.summary()
-    truncated = isinstance(earlier, SvdSummary) and earlier.rank < old.n_features
+    truncated = _is_truncated(earlier)
     kept = replace(old.settings, n_components=old.n_components, max_rmse=None, scores=True)
     settings = call.options(kept)
     if truncated:
@@ -70,7 +71,7 @@ def update(
         job.take_up(stack, old.store)
         counted = old.counted_inputs()
         # The old summary and ledger are added to in copies, so that another attempt can be made.
-        job.reserve(2 * (_matrix(earlier).nbytes + counted.fingerprints.nbytes))
+        job.reserve(2 * (array_bytes(earlier) + counted.fingerprints.nbytes))
         method = plan_method(job, stack, needs)
         plan = plan_fit(job, stack, method)
         if settings.dry_run:
@@ -87,8 +88,8 @@ def update(
         return result.with_alarm(settings.max_drift)
 
 
-def _matrix(summary: PcaSummary) -> Array:
-    return summary.factor if isinstance(summary, SvdSummary) else summary.scatter
+def _is_truncated(summary: PcaSummary) -> bool:
+    return isinstance(summary, SvdSummary) and summary.may_truncate
 
 
 class _Update:
@@ -98,7 +99,8 @@ class _Update:
         self._job, self._old, self._counted = job, old, counted
         self._earlier, self._absent = earlier, absent
         self._fixed = earlier.fixed if isinstance(earlier, SvdSummary) else Fixed()
-        imputes = job.options.missing == "mean"
+        # Only a truncated summary must fill its gaps before it takes them in.
+        imputes = job.options.missing == "mean" and _is_truncated(earlier)
         fill = earlier.moments.mean if self._fixed.fill is None else self._fixed.fill
         self._fixed = replace(self._fixed, fill=fill if imputes else None)
 
@@ -168,7 +170,7 @@ class _Update:
         """The new rows' summary, and the features absent from them and the model alike."""
         later, options = tally.summary, self._job.options
         absent = absent_of(tally, Recipe.of(self._old, options))
-        if options.missing == "mean" and isinstance(later, SvdSummary):
+        if options.missing == "mean" and _is_truncated(later):
             # Filled in, a feature that is still absent shows as constant zero.
             absent = self._absent & (later.moments.squares == 0) & (later.moments.mean == 0)
         elif options.missing == "drop" and (absent & ~self._absent).any():

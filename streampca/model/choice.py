@@ -31,7 +31,7 @@ def check_count(count: int | None, n_rows: float | None, n_features: int) -> Non
         rows = "" if n_rows is None else f"{n_rows:,.0f} rows and "
         raise DataError(
             f"Cannot keep {count:,} components of data with {rows}{n_features:,} features. "
-            f"Give -k {most} or less."
+            f"Give -k {most} or less{', or more rows' * (count <= n_features)}."
         )
 
 

@@ -61,9 +61,11 @@ class Recipe:
         return View(self.multipliers(self.scale(moments, weight)), self.options.center)
 
     def fixed(self, moments: Moments, weight: float, *, truncates: bool) -> Fixed:
-        """What an svd summary must settle first, given the moments of an earlier read."""
+        """What a truncated summary must settle first, given the moments of an earlier read."""
+        if not truncates:
+            return Fixed()
         fill = moments.mean if self.options.missing == "mean" and len(moments.mean) else None
-        if not (truncates and self.rescales):
+        if not self.rescales:
             return Fixed(fill=fill)
         scale = self.scale(moments, weight)
         return Fixed(scale, self.multipliers(scale), fill)

@@ -38,7 +38,8 @@ class Scored(NamedTuple):
 
 
 def default_scores_dtype(input_dtype: Any) -> str:
-    return "float64" if np.dtype(input_dtype) == np.float64 else "float32"
+    dtype = np.dtype(input_dtype)
+    return "float64" if dtype.kind == "f" and dtype.itemsize >= 8 else "float32"
 
 
 def product_dtype(model: Model, input_dtype: Any) -> np.dtype[Any]:
@@ -53,7 +54,7 @@ def product_dtype(model: Model, input_dtype: Any) -> np.dtype[Any]:
 
 def rebuilt_dtype(model: Model, scores_dtype: Any) -> np.dtype[Any]:
     """float32 only if both the scores and the input were no finer, so a large mean is kept."""
-    narrow = scores_dtype == np.float32 and np.can_cast(model.input_dtype, np.float32)
+    narrow = np.dtype(scores_dtype).name == "float32" and np.can_cast(model.input_dtype, np.float32)
     return np.dtype(np.float32 if narrow else np.float64)
 
 

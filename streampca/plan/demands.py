@@ -102,6 +102,18 @@ def all_rows(n: int, d: int, count: int, precision: Precision) -> Demand:
     )
 
 
+def all_rows_with_gaps(n: int, d: int, count: int) -> Demand:
+    """An exact factor of the rows beside their mask, and then that of the filled rows."""
+    both, filled = all_rows(n, 2 * d, 0, "qr"), all_rows(n, d, count, "qr")
+    return replace(
+        both,
+        # A merge copies a task's factor.
+        shared=both.state,
+        per_row=both.per_row + 48 * d,
+        afterwards=both.state + filled.afterwards,
+    )
+
+
 def kept_rows(n: int) -> int:
     """Each merge of two factors adds a row that links them."""
     return n + n // _ROWS_PER_LINK + 1

@@ -157,13 +157,18 @@ class _Choice:
 
     def _all_rows(self) -> Method:
         n, d = self.n, self.d
+        imputes, choice = self.options.missing == "mean", self
+        if n > d or imputes:
+            choice = replace(self, needs=replace(self.needs, precision="qr"))
+        demand = demands.all_rows(n, d, self.count, choice.precision)
+        if imputes:
+            demand = demands.all_rows_with_gaps(n, d, self.count)
         if n > d:
-            by_qr = replace(self, needs=replace(self.needs, precision="qr"))
-            demand = demands.all_rows(n, d, self.count, "qr")
-            return by_qr._method("svd", "exact, by QR updates", d, demand, 2 * self._solving(d))
-        demand = demands.all_rows(n, d, self.count, self.precision)
+            return choice._method("svd", "exact, by QR updates", d, demand, 2 * self._solving(d))
         solving = 2 * n * d * (n + 2 * self.count) + self._solving(n)
-        return self._method("svd", "exact, as the rows are few enough to keep", d, demand, solving)
+        return choice._method(
+            "svd", "exact, as the rows are few enough to keep", d, demand, solving
+        )
 
     def _sketch(self, rank: int, why: str) -> Method:
         fills = self.options.missing == "mean"
@@ -216,7 +221,8 @@ class _Choice:
                 count_for(rank) if rank and truncates else self.count
             )
             width = working_dtype(self.precision).itemsize
-            beside = demand.state + demands.model_bytes(self.d, count)
+            beside = demand.state + demand.shared * (not truncates)
+            beside += demands.model_bytes(self.d, count)
             fills = self.options.missing == "mean"
             scoring = demands.scores(self.extent, self.d, count, width, fills=fills, beside=beside)
             peak = max(peak, arrange(scoring, self.extent, self.capacity).peak_bytes)

@@ -100,9 +100,9 @@ def first_failure(cells: Any, target: Any) -> int:
 
 
 def decoded(text: Any) -> list[str]:
-    """Trimmed cells, in which bytes that are not UTF-8 show as escapes."""
+    """Trimmed cells, in which bytes that are not UTF-8 show as U+FFFD."""
     cells = text.cast(pa.large_binary()).to_pylist()
-    return [cell.decode(errors="backslashreplace").strip() if cell else "" for cell in cells]
+    return [cell.decode(errors="replace").strip() if cell else "" for cell in cells]
 
 
 def id_dtype(kind: Any) -> np.dtype[Any]:

@@ -69,6 +69,11 @@ def sniff(head: bytes, name: str, request: Request, most_lines: int | None = Non
         raise DataError(f"{name} has no rows. Look for a quote that is never closed, or no values.")
     width = _usual_width(rows)
     names, body, notes = find_header(rows, width, name, request, missing)
+    if garbled := [column for column in names or () if "\ufffd" in column]:
+        raise DataError(
+            f"{name}: the column name {garbled[0]!r} is not UTF-8 text. Save the file as UTF-8 "
+            "(in Excel, as CSV UTF-8), or rename that column."
+        )
 
     whole = [row.cells for row in body if len(row.cells) == width]
     cells = list(zip(*whole, strict=True)) or [()] * width

@@ -53,6 +53,11 @@ class Store:
         self.location = location
         root = root_attribute(location)
         if root is None:
+            if location.exists() and not location.is_directory():
+                raise DataError(
+                    f"{location.name} is a file, where a streampca store should be. "
+                    "Name the store that fit wrote first, and then any input."
+                )
             what = "is not a finished streampca store" if location.exists() else "does not exist"
             raise DataError(
                 f"{location.name} {what}. Give the output of streampca fit; if the job that "

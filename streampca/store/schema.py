@@ -9,13 +9,14 @@ import xxhash
 
 from streampca.options import DEFINITIONS, Options, in_groups
 from streampca.summaries.covariance import CovarianceSummary
+from streampca.summaries.gap_factor import GapFactor
 from streampca.summaries.gaps import GapProducts
 from streampca.summaries.moments import Moments
 from streampca.summaries.svd import Fixed, SvdSummary
 
 FORMAT = 1
 ROOT_ATTRIBUTE = "streampca"
-SUMMARY_TYPES = (CovarianceSummary, SvdSummary, Moments, GapProducts, Fixed)
+SUMMARY_TYPES = (CovarianceSummary, SvdSummary, Moments, GapProducts, GapFactor, Fixed)
 
 # A model's arrays and their dimensions. Those that the model lacks are not written.
 MODEL_ARRAYS = {

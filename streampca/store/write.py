@@ -29,8 +29,9 @@ class StoreWriter:
         outline, state = flatten(summary)
         arrays.replace_node(self._store, "summary", documents.of_group(outline))
         for name, values in {**state, "absent": absent}.items():
-            first = "row" if name == "factor" else "other_feature"
-            arrays.write(self._store, f"summary/{name}", values, [first, "feature"][-values.ndim :])
+            dims = ["row" if name == "factor" else "other_feature", "feature"]
+            dims = ["unfilled_row", "unfilled_column"] if "_both_" in name else dims
+            arrays.write(self._store, f"summary/{name}", values, dims[-values.ndim :])
         counted.write(self._store, "summary/inputs")
 
     def inputs(self, ledger: Ledger) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from streampca.summaries.base import Array
 from streampca.summaries.covariance import PRODUCT_EPSILONS, CovarianceSummary
+from streampca.summaries.gap_factor import GapFactor, can_refill
 from streampca.summaries.panels import graded_root, inner
 from streampca.summaries.spectrum import EPSILON
 from streampca.summaries.svd import SvdSummary
@@ -16,7 +17,10 @@ PcaSummary = CovarianceSummary | SvdSummary
 def combine(earlier: PcaSummary, later: PcaSummary) -> PcaSummary:
     """The summary of both; `earlier` may be overwritten. Fixed scales and fills must agree."""
     if isinstance(earlier, SvdSummary) and isinstance(later, SvdSummary):
+        if can_refill(earlier) or can_refill(later):
+            return GapFactor.of(earlier).merge(GapFactor.of(later)).filled()
         return earlier.merge(later)
+    earlier, later = map(_with_gaps_as_products, (earlier, later))
     factored = next((s for s in (earlier, later) if isinstance(s, SvdSummary)), None)
     has_gaps = any(isinstance(s, CovarianceSummary) and s.gaps for s in (earlier, later))
     if factored is None or (
@@ -28,18 +32,22 @@ def combine(earlier: PcaSummary, later: PcaSummary) -> PcaSummary:
     return as_svd(earlier, factored).merge(as_svd(later, factored))
 
 
+def _with_gaps_as_products(summary: PcaSummary) -> PcaSummary:
+    if isinstance(summary, SvdSummary) and can_refill(summary):
+        return GapFactor.of(summary).as_covariance()
+    return summary
+
+
 def as_covariance(summary: PcaSummary) -> CovarianceSummary:
     """Only for a factor that is neither truncated nor rescaled."""
     if isinstance(summary, CovarianceSummary):
         return summary
-    columns, squares = summary.factor.T, summary.moments.squares
-    # A perturbation of the factor moves the scatter by twice its geometric mean with the scatter.
-    jitter = 2 * np.sqrt(summary.jitter * squares)
+    columns = summary.factor.T
     return CovarianceSummary(
         precision="float32" if summary.precision == "float32" else "float64",
         complete=summary.moments,
         scatter=inner(columns, columns),
-        rounding=summary.rounding + jitter + PRODUCT_EPSILONS * EPSILON * squares,
+        rounding=summary.product_rounding(),
         **summary.counts(),
     )
 

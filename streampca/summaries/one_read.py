@@ -19,7 +19,7 @@ from streampca.summaries.base import Array, NonFinite, OutOfRange, Summary
 from streampca.summaries.checked import CheckedProducts, Wanted
 from streampca.summaries.combine import PcaSummary, as_svd
 from streampca.summaries.covariance import CovarianceSummary
-from streampca.summaries.gap_factor import GapFactor, filled_factor
+from streampca.summaries.gap_factor import GapFactor, can_refill
 from streampca.summaries.moments import ColumnSummary, Moments
 from streampca.summaries.side_by_side import WeightedRows, cut, summarise_on_threads, useful_threads
 from streampca.summaries.svd import Fixed, SvdSummary
@@ -71,16 +71,16 @@ class OneReadSummary(Summary[Prepared]):
     fade: float = 1.0
     threads: int = 1
 
-    def after(self, earlier: PcaSummary, absent: Array) -> Self:
+    def after(self, earlier: PcaSummary) -> Self:
         """An empty summary's settings, with an exact summary's rows, which it takes over."""
         counts = {name: getattr(earlier, name) for name in ("n_rows", "weight", "elapsed")}
         if isinstance(earlier, CovarianceSummary):
             products = CheckedProducts(replace(earlier, half_life=None))
             return replace(self, products=products, **counts)
         factor = replace(earlier, half_life=None, precision="qr", fixed=Fixed(), _stack=None)
+        if can_refill(earlier):
+            return replace(self, gap_factor=GapFactor.of(factor), **counts)
         factor.factor = factor.factor.astype(np.float64, copy=False)
-        if self.imputes:
-            factor.moments = replace(factor.moments, observed=factor.moments.observed * ~absent)
         return replace(self, factor=factor, **counts)
 
     def want(self, wanted: Wanted) -> None:
@@ -120,16 +120,19 @@ class OneReadSummary(Summary[Prepared]):
         if products is not None and done.factor is None and done.gap_factor is None:
             return replace(products, **self.counts())
         factor = done.factor or SvdSummary.empty(d, "qr", d)
-        gaps, rounding = None, np.zeros(d)
+        gappy = [] if done.gap_factor is None else [done.gap_factor]
         if products is not None:
-            gaps, rounding = products.gaps, products.rounding
             weight = float(products.complete.observed.max())
             complete = replace(products, gaps=None, weight=weight, rounding=np.zeros(d))
             factor = as_svd(complete, factor).merge(factor) if weight else factor
-        if self.imputes:
-            factor = filled_factor(factor, gaps, done.gap_factor, rounding)
-        else:
-            factor.rounding = factor.rounding + rounding
+            if (gaps := products.gaps) is None:
+                factor.rounding = factor.rounding + products.rounding
+            else:
+                weight = max(products.weight - weight, float(gaps.moments.observed.max()))
+                # First, since moving their origin would add to their rounding.
+                gappy.insert(0, GapFactor.of_products(gaps, weight, products.rounding))
+        if gappy:
+            factor = reduce(GapFactor.merge, [*gappy, GapFactor.of(factor)]).filled()
         factor.settle()
         return replace(factor, **self.counts())
 

@@ -24,6 +24,7 @@ from streampca.summaries.arrays import (
 )
 from streampca.summaries.base import PRECISIONS, Array, Precision, Summary, working_dtype
 from streampca.summaries.centring import centre_block
+from streampca.summaries.covariance import PRODUCT_EPSILONS
 from streampca.summaries.factor import Factor, left_singular_pairs
 from streampca.summaries.moments import Moments
 from streampca.summaries.panels import recombine
@@ -72,6 +73,8 @@ class SvdSummary(Summary[StackedBlock]):
     # rounding inherited from covariance summaries.
     jitter: Array
     rounding: Array
+    # The GapFactor that an exact summary of rows with gaps was filled from.
+    unfilled: Any = None
     _stack: Rows = None
     _expected_rows: int = 0
 
@@ -107,6 +110,17 @@ class SvdSummary(Summary[StackedBlock]):
     @property
     def truncated(self) -> bool:
         return self.cut_epsilon > 0
+
+    @property
+    def may_truncate(self) -> bool:
+        return self.rank < self.factor.shape[1]
+
+    def product_rounding(self) -> Array:
+        """The `rounding` of the scatter FᵀF, once that is formed."""
+        squares = self.moments.squares
+        # A perturbation of F moves the scatter by twice its geometric mean with the scatter.
+        jitter = 2 * np.sqrt(self.jitter * squares)
+        return self.rounding + jitter + PRODUCT_EPSILONS * EPSILON * squares
 
     def settle(self) -> None:
         self._compress()

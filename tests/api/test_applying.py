@@ -23,6 +23,21 @@ def test_one_row_scores_as_it_does_among_many(rng, dtype, options):
         np.testing.assert_allclose(scores[0], expected[7], atol=1e-5 * expected.std())
 
 
+@pytest.mark.parametrize("dtype", [">f8", "longdouble"])
+@pytest.mark.parametrize("n", [1, 50])
+def test_fine_rows_of_any_kind_get_float64_scores(rng, dtype, n):
+    rows = rng.standard_normal((50, 4)) * [4, 3, 2, 1]
+    scores = streampca.fit(rows, 2).transform(rows[:n].astype(dtype))
+    np.testing.assert_allclose(scores, oracle(rows).scores[:n, :2], atol=1e-12, strict=True)
+
+
+def test_info_takes_a_model_or_rows(rng, tmp_path):
+    rows = rng.random((50, 4))
+    given = (rows, streampca.fit(rows, 2), streampca.fit(rows, 2, tmp_path / "out.zarr"))
+    found = [(facts["kind"], facts["n_samples"]) for facts in map(streampca.info, given)]
+    assert found == [("input", 50), ("model", 50), ("store", 50)]
+
+
 @pytest.mark.parametrize(("value", "cause"), [(np.nan, "missing"), (np.inf, "infinite")])
 def test_one_row_that_is_not_finite_is_refused(rng, value, cause):
     model = streampca.fit(rng.random((50, 4)), 2)

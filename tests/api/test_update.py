@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.linalg import subspace_angles
+from sklearn.base import clone
 
 import streampca
 from streampca.errors import DataError, OutputError
@@ -71,6 +72,57 @@ def test_mean_imputation_stays_exact(rows, rng):
     truth = oracle(np.where(np.isnan(rows), np.nanmean(rows, axis=0), rows))
     assert_same_up_to_sign(streampca.update(first, rows[300:]), truth)
     assert_same_up_to_sign(streampca.merge([first, second]), truth)
+
+
+@pytest.mark.parametrize("half_life", [None, 70])
+@pytest.mark.parametrize("first_gaps", ["scattered", "none", "a column"])
+@pytest.mark.parametrize(
+    ("shape", "cut"), [((100, 400), 50), ((100, 60), 30), ((100, 60), 70), ((150, 60), 50)]
+)
+def test_gaps_among_few_rows_follow_the_means(rng, shape, cut, first_gaps, half_life):
+    rows = planted(rng, *shape, 0.6 ** np.arange(40)) + 1e3
+    rows[cut:] += 0.3
+    gaps = rng.random(shape) < 0.2
+    gaps[:cut] &= first_gaps == "scattered"
+    gaps[:cut, 3] |= first_gaps == "a column"
+    rows[gaps] = np.nan
+    weights = 0.5 ** (np.arange(len(rows))[::-1] / (half_life or np.inf))
+    mean = weights @ np.nan_to_num(rows) / (weights @ ~gaps)
+    centred = np.nan_to_num(rows - mean) * np.sqrt(weights)[:, None]
+    truth = np.linalg.svd(centred, compute_uv=False)[:5] ** 2 / (weights.sum() - 1)
+
+    options = {"n_components": 5, "missing": "mean", "half_life": half_life}
+    streampca.fit(rows[:cut], output="a.zarr", **options)
+    streampca.fit(rows[cut:], output="b.zarr", **options)
+    streampca.update("a.zarr", rows[cut:-9], "c.zarr")
+    learner = streampca.StreamingPCA(**options)
+    for model in (
+        streampca.fit(rows, **options),
+        streampca.merge(["a.zarr", "b.zarr"], "m.zarr"),
+        streampca.update("c.zarr", rows[-9:]),
+        learner.fit(rows[:cut]).partial_fit(rows[cut:]).model_,
+        streampca.update(clone(learner).partial_fit(rows[:cut]).model_, rows[cut:]),
+    ):
+        np.testing.assert_allclose(model.explained_variance, truth, rtol=1e-8)
+        np.testing.assert_allclose(model.mean, mean, rtol=1e-12)
+    assert streampca.load("m.zarr").n_samples == len(rows)
+
+
+def test_wide_rows_with_gaps_on_several_threads(rng):
+    rows = planted(rng, 300, 16_000, 1e4 * 0.6 ** np.arange(20), np.float32)
+    rows[150:] += 1
+    rows[rng.random(rows.shape) < 0.1] = np.nan
+    assert streampca.fit(rows, 4, missing="mean", workers=2, dry_run=True).workers == 2
+    filled = np.where(np.isnan(rows), np.nanmean(rows, axis=0, dtype=float), rows)
+    assert_same_up_to_sign(streampca.fit(rows, 4, missing="mean", workers=2), oracle(filled))
+
+
+def test_truncated_fits_that_were_filled_differently_do_not_merge(rng):
+    rows = planted(rng, 800, 400, 0.5 ** np.arange(30))
+    rows[rng.random(rows.shape) < 0.01] = np.nan
+    halves = [streampca.fit(half, 2, missing="mean", method="svd") for half in np.split(rows, 2)]
+    with pytest.raises(DataError, match="filled with different means"):
+        streampca.merge(halves, one_pass=True)
 
 
 def test_an_input_seen_before_is_scored_but_not_counted(rows):

@@ -81,6 +81,16 @@ def test_the_peak_is_within_the_plan(tmp_path, shape, dtype, options):
     assert command_peak(line, tmp_path) < plan["peak_memory_bytes"] <= plan["memory_budget_bytes"]
 
 
+def test_wide_rows_with_gaps_stay_within_the_plan(tmp_path):
+    write(tmp_path / "rows.h5", 400, 20_000)
+    with h5py.File(tmp_path / "rows.h5", "a") as file:
+        file["x"][::7, ::3] = np.nan
+    line = "fit rows.h5 -o out.zarr -k 5 --missing mean --memory 1GB"
+    plan = json.loads(streampca(*line.split(), "--dry-run", "--json", cwd=tmp_path).stdout)
+    assert plan["reason"].startswith("exact")
+    assert command_peak(line, tmp_path) < plan["peak_memory_bytes"]
+
+
 def test_long_ids_stay_within_the_cap(tmp_path):
     ids = [str(i).ljust(2600 if i > 10_000 else 8, "x") for i in range(30_000)]
     pl.DataFrame({"id": ids, "x": np.arange(30_000.0)}).write_parquet(tmp_path / "t.parquet")

@@ -151,6 +151,7 @@ def test_an_option_settles_what_is_ambiguous(opened, text, message, options, val
         (CLEAN.encode("utf-16"), "saved as UTF-8"),
         (gzip.compress(CLEAN.encode() * 50)[:-12], "Cannot read"),
         (",x\nZoë,1\nAl,2\n".encode("latin-1"), "line 2.*not UTF-8"),
+        ("Größe,x\n1,2\n3,4\n".encode("cp1252"), "column name 'Gr..e' is not UTF-8"),
     ],
     ids=lambda value: str(value)[:30],
 )

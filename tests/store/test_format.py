@@ -97,6 +97,13 @@ def test_frozen_stores_of_format_1_open_whole(name, tmp_path):
     assert streampca.update(store, FROZEN / "rows.csv").run["n_repeated_inputs"] == 1
 
 
+def test_a_frozen_store_with_gaps_is_refilled_by_an_update():
+    rows = frozen_rows()
+    updated = streampca.update(FROZEN / "format-1" / "gaps.zarr", rows[4:])
+    rows[1, 2] = np.delete(rows[:, 2], 1).mean()
+    np.testing.assert_allclose(updated.explained_variance, oracle(rows).variances[:2])
+
+
 def test_a_later_format_is_refused(rows, tmp_path):
     streampca.fit(rows, 2, tmp_path / "out.zarr")
     root = tmp_path / "out.zarr" / "zarr.json"
