@@ -30,7 +30,9 @@ def _contenders(context: click.Context, parameter: click.Parameter, text: str | 
 
 @click.command(context_settings={"show_default": True})
 @click.argument("names", nargs=-1, metavar="[CASE or SUITE]...")
-@click.option("--scale", type=_POSITIVE, default=1.0, help="Multiply the rows, and --max-mb.")
+@click.option(
+    "--scale", type=_POSITIVE, default=1.0, help="Multiply the rows, and the sweep's sizes."
+)
 @click.option("--repeats", type=click.IntRange(1), default=3, help="Slow peers run once.")
 @click.option("--only", callback=_contenders, metavar="A,B", help="Run these contenders alone.")
 @click.option("--skip", callback=_contenders, metavar="A,B", help="Leave these contenders out.")
@@ -39,6 +41,9 @@ def _contenders(context: click.Context, parameter: click.Parameter, text: str | 
 @click.option("--json", "record", type=click.Path(path_type=Path), help="Save every figure here.")
 @click.option("--seed", default=0, help="Of the sweep's draw.")
 @click.option("--count", type=click.IntRange(1), default=40, help="Workloads in the sweep.")
+@click.option(
+    "--min-mb", type=click.FloatRange(0, 2000), default=0, help="Smallest data set in the sweep."
+)
 @click.option("--max-mb", type=_POSITIVE, default=500, help="Largest data set in the sweep.")
 @click.option("--list", "listing", is_flag=True, help="Show the suites, cases and contenders.")
 def main(names: tuple[str, ...], scale: float, **given: Any) -> None:
@@ -49,7 +54,8 @@ def main(names: tuple[str, ...], scale: float, **given: Any) -> None:
     """
     suites = {name: [case.scaled(scale) for case in cases] for name, cases in SUITES.items()}
     everything = [case for cases in suites.values() for case in cases]
-    drawn = sweep.draw(given["seed"], given["count"], given["max_mb"] * 1e6 * scale)
+    sizes = (given["min_mb"] * 1e6 * scale, given["max_mb"] * 1e6 * scale)
+    drawn = sweep.draw(given["seed"], given["count"], sizes)
     suites |= {"huge": [HUGE.scaled(scale)], "sweep": drawn}
     known = {case.name: [case] for case in everything + drawn} | suites | {"all": everything}
     if unknown := set(names) - known.keys():

@@ -51,7 +51,7 @@ SUITES = {
         Case("fashion", FASHION, 50, (*OURS, *EXACT, "incremental", "limit")),
     ],
     "memory": [
-        *(_memory(f"memory-{times}x", 200_000 * times) for times in (1, 10, 30)),
+        *(_memory(f"memory-{times}x", 200_000 * times) for times in (1, 10)),
         *(Case(f"files-{times}x", Data(10_000 * times, 256, "small-files"), 32, ("streampca",))
           for times in (1, 10)),
     ],

@@ -44,16 +44,16 @@ _SCORING_OPTIONS = ({"diagnostics": True}, {"scores_dtype": "float16"}, {"scores
 _LONGEST_SHORT_SIDE = 4096
 
 
-def draw(seed: int, count: int, max_bytes: float) -> list[Case]:
-    """Workload i is the same whatever the count."""
-    return [_workload(Random(f"{seed}-{i}"), i, max_bytes) for i in range(count)]
+def draw(seed: int, count: int, sizes: tuple[float, float]) -> list[Case]:
+    """Workload i is the same whatever the count. `sizes` bounds its bytes."""
+    return [_workload(Random(f"{seed}-{i}"), i, sizes) for i in range(count)]
 
 
 def _log_uniform(rng: Random, low: int, high: int) -> int:
     return round(math.exp(rng.uniform(math.log(low), math.log(high))))
 
 
-def _data(rng: Random, interface: str, needs: dict[str, Any], max_bytes: float) -> Data:
+def _data(rng: Random, interface: str, needs: dict[str, Any], sizes: tuple[float, float]) -> Data:
     formats = [name for name in FORMATS if name != "h5ad"]
     if interface in ("estimator", "many-rows", "one-row", "reconstruct"):
         formats = ["npy"]
@@ -71,7 +71,10 @@ def _data(rng: Random, interface: str, needs: dict[str, Any], max_bytes: float) 
             # With at least a few values in a row.
             least = min(0.2, max(0.005, 4 / data.features))
             data = replace(data, density=_log_uniform(rng, round(1000 * least), 200) / 1000)
-        if size <= max(max_bytes, 10**6) and min(shape) <= _LONGEST_SHORT_SIDE:
+        if (
+            sizes[0] <= size <= max(sizes[1], 2 * sizes[0], 10**6)
+            and min(shape) <= _LONGEST_SHORT_SIDE
+        ):
             return data
 
 
@@ -92,7 +95,7 @@ def _fit_peers(data: Data, k: int, options: dict[str, Any]) -> tuple[str, ...]:
     return exact if "sklearn" in exact else (*exact, "sklearn-full")
 
 
-def _workload(rng: Random, number: int, max_bytes: float) -> Case:
+def _workload(rng: Random, number: int, sizes: tuple[float, float]) -> Case:
     interface = rng.choice([*_FITS, *_APPLYING])
     choices = {
         "fit": _OPTIONS + _ARRAY_OPTIONS,
@@ -100,7 +103,7 @@ def _workload(rng: Random, number: int, max_bytes: float) -> Case:
         "transform": [(options, {}) for options in _SCORING_OPTIONS],
     }.get(interface)
     options, needs = rng.choice(choices) if choices and rng.random() < 0.6 else ({}, {})
-    data = _data(rng, interface, needs, max_bytes)
+    data = _data(rng, interface, needs, sizes)
     if "weights" in options and data.format.startswith("csv"):
         options = {}  # An array of weights needs the rows to be counted beforehand.
     # Centring, and the rows dropped for gaps, leave fewer directions than rows.
