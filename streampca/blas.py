@@ -29,8 +29,7 @@ class _BlasLimit:
     @contextmanager
     def __call__(self, threads: int) -> Iterator[None]:
         with self._lock:
-            allowed = (library.num_threads for library in self._libraries.lib_controllers)
-            self._limiters.append(self._libraries.limit(limits=min([threads, *allowed])))
+            self._limiters.append(self._libraries.limit(limits=min(threads, self.allowed)))
             self._users += 1
         try:
             yield

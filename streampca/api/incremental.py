@@ -66,7 +66,7 @@ class Incremental:
     def after(cls, model: FittedModel, options: Options) -> Incremental:
         """Goes on from a model, which is left as it is."""
         earlier, absent = model.summary()
-        truncates = isinstance(earlier, SvdSummary) and earlier.may_truncate
+        truncates = earlier.may_truncate
         recipe = _changed(Recipe.of(model, model.settings), options, truncates=truncates)
         earlier.half_life = options.half_life
         summary: Any = earlier

@@ -48,7 +48,7 @@ def update(
     call = Call.of("update", source, output, options)
     old = load(model)
     earlier, absent = old.summary()
-    truncated = _is_truncated(earlier)
+    truncated = earlier.may_truncate
     kept = replace(old.settings, n_components=old.n_components, max_rmse=None, scores=True)
     settings = call.options(kept)
     if truncated:
@@ -88,10 +88,6 @@ def update(
         return result.with_alarm(settings.max_drift)
 
 
-def _is_truncated(summary: PcaSummary) -> bool:
-    return isinstance(summary, SvdSummary) and summary.may_truncate
-
-
 class _Update:
     def __init__(
         self, job: Job, old: FittedModel, earlier: PcaSummary, absent: Array, counted: Ledger
@@ -100,7 +96,7 @@ class _Update:
         self._earlier, self._absent = earlier, absent
         self._fixed = earlier.fixed if isinstance(earlier, SvdSummary) else Fixed()
         # Only a truncated summary must fill its gaps before it takes them in.
-        imputes = job.options.missing == "mean" and _is_truncated(earlier)
+        imputes = job.options.missing == "mean" and earlier.may_truncate
         fill = earlier.moments.mean if self._fixed.fill is None else self._fixed.fill
         self._fixed = replace(self._fixed, fill=fill if imputes else None)
 
@@ -170,7 +166,7 @@ class _Update:
         """The new rows' summary, and the features absent from them and the model alike."""
         later, options = tally.summary, self._job.options
         absent = absent_of(tally, Recipe.of(self._old, options))
-        if options.missing == "mean" and _is_truncated(later):
+        if options.missing == "mean" and later.may_truncate:
             # Filled in, a feature that is still absent shows as constant zero.
             absent = self._absent & (later.moments.squares == 0) & (later.moments.mean == 0)
         elif options.missing == "drop" and (absent & ~self._absent).any():

@@ -160,9 +160,10 @@ class _Choice:
         imputes, choice = self.options.missing == "mean", self
         if n > d or imputes:
             choice = replace(self, needs=replace(self.needs, precision="qr"))
-        demand = demands.all_rows(n, d, self.count, choice.precision)
         if imputes:
             demand = demands.all_rows_with_gaps(n, d, self.count)
+        else:
+            demand = demands.all_rows(n, d, self.count, choice.precision)
         if n > d:
             return choice._method("svd", "exact, by QR updates", d, demand, 2 * self._solving(d))
         solving = 2 * n * d * (n + 2 * self.count) + self._solving(n)

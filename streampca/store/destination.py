@@ -14,6 +14,7 @@ import xxhash
 
 from streampca.errors import OutputError, UsageError
 from streampca.location import Location
+from streampca.store import documents
 from streampca.store.checkpoints import has_checkpoint
 from streampca.store.disk import Syncer, check_room, file_bytes, sync
 from streampca.store.read import root_attribute
@@ -182,7 +183,7 @@ class LocalDestination(Destination):
         if self._staged.exists() and not has_checkpoint(self.scratch):
             shutil.rmtree(self._staged)
         self._staged.mkdir(exist_ok=True)
-        (self._staged / "zarr.json").unlink(missing_ok=True)
+        (self._staged / documents.NAME).unlink(missing_ok=True)
         self.staging = self.draft = Location(str(self._staged), self.output.name)
 
     def staged_bytes(self, name: str) -> int:

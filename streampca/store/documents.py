@@ -1,7 +1,7 @@
 """The zarr.json documents of a store's arrays and groups.
 
 Zarr's own create_array and consolidate_metadata take 2 ms an array, which for a store's two dozen
-arrays is longer than a small fit. Tests hold these documents to theirs.
+arrays is longer than a small fit. Tests have zarr read them and consolidate them again.
 """
 
 from __future__ import annotations

@@ -14,7 +14,8 @@ from streampca.location import Location
 from streampca.model.encoding import SCALED_DTYPES, Encoding
 from streampca.model.model import Model
 from streampca.state import rebuild
-from streampca.store import arrays, schema
+from streampca.store import arrays, documents, schema
+from streampca.store.chunk_files import is_plain
 from streampca.store.labels import read_features
 from streampca.store.ledger import Ledger
 from streampca.summaries.base import Array
@@ -23,7 +24,7 @@ from streampca.summaries.combine import PcaSummary
 
 def root_attribute(location: Location) -> dict[str, Any] | None:
     """None unless a streampca store is there."""
-    document = location / "zarr.json"
+    document = location / documents.NAME
     if location.is_remote:
         text = document.ask(_whole_file)
     elif document.exists():
@@ -53,12 +54,13 @@ class Store:
         self.location = location
         root = root_attribute(location)
         if root is None:
-            if location.exists() and not location.is_directory():
+            exists = location.exists()
+            if exists and not location.is_directory():
                 raise DataError(
                     f"{location.name} is a file, where a streampca store should be. "
                     "Name the store that fit wrote first, and then any input."
                 )
-            what = "is not a finished streampca store" if location.exists() else "does not exist"
+            what = "is not a finished streampca store" if exists else "does not exist"
             raise DataError(
                 f"{location.name} {what}. Give the output of streampca fit; if the job that "
                 "writes it was killed, run that again."
@@ -220,7 +222,8 @@ class SampleView:
     def _read(self, rows: Any) -> Array:
         with arrays.reading(self.store.location):
             try:
-                if isinstance(rows, slice) and rows.step == 1:
+                # Zarr is left the others, as it asks for their chunks side by side.
+                if isinstance(rows, slice) and rows.step == 1 and is_plain(self._array):
                     values = arrays.read_rows(self._array, rows.start, rows.stop)
                 else:
                     values = self._array.oindex[rows]

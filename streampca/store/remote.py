@@ -14,6 +14,7 @@ from contextlib import suppress
 
 from streampca.errors import OutputError, StreamPCAError
 from streampca.location import Location
+from streampca.store import documents
 from streampca.store.arrays import is_chunk
 from streampca.store.checkpoints import has_checkpoint
 from streampca.store.destination import Destination, Need
@@ -21,7 +22,7 @@ from streampca.store.lease import Lease
 from streampca.store.objects import Objects
 from streampca.store.read import root_attribute
 
-_ROOT = "zarr.json"
+_ROOT = documents.NAME
 _WORK = ".streampca/"
 _LEASE = f"{_WORK}lease/"
 _JOBS = f"{_WORK}jobs/"

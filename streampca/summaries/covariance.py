@@ -57,6 +57,7 @@ class CovarianceSummary(Summary[BlockProduct | GapProducts]):
     _excesses: list[Array] = field(default_factory=list)
     # Products summed on a device, and not yet brought back.
     _on_device: Rows = None
+    may_truncate = False
 
     @classmethod
     def empty(
